@@ -1,0 +1,32 @@
+"""Watermark text from transformers models in one line, and detect it with a valid p-value."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hfwm.keys import new_key as new_key
+from hfwm.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from hfwm.detection.detector import Detector as Detector
+    from hfwm.results.detection import Detection as Detection
+    from hfwm.schemes import *  # noqa: F403
+
+# Imported on first use, so that `hfwm --help` needs no torch.
+_EXPORTS = {
+    "detection.detector": "Detector",
+    "results.detection": "Detection",
+    "schemes": "TextSeal TextSeal2 Gumbel RandomizedGumbel Kirchenbauer SWEET Unigram SynthID "
+    "DiPmark PermuteAndFlip TokenScheme load from_vllm from_transformers from_sglang from_textseal",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = ["new_key", *_MODULES]
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'hfwm' has no attribute {name!r}")
+        return getattr(import_module(f"hfwm.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The seam into `generate`. Everything that leans on transformers' internals is here."""

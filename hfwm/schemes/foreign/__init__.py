@@ -1,0 +1,1 @@
+"""Marks that other systems write, for detection only."""

@@ -1,0 +1,82 @@
+"""Aaronson (2023), and the base of the schemes that race their candidates."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hfwm.keys import Key
+from hfwm.prf import philox
+from hfwm.schemes.base import Ids, TokenScheme
+from hfwm.stats.laws import Exponential
+from hfwm.stats.tails import Floats
+
+# How likely a chat model's sampled tokens are, and how often: (probability, weight).
+TYPICAL_SPREAD = (
+    (1.0, 0.45), (0.9, 0.1), (0.7, 0.12), (0.5, 0.12), (0.3, 0.1), (0.15, 0.07), (0.05, 0.04)
+)  # fmt: skip
+
+
+def only_winner(logits: Tensor, noise: Tensor) -> Tensor:
+    """Rule out all but the largest of logits + noise. Ties go to the lowest id."""
+    winner = noise.add_(logits).argmax(1, keepdim=True)
+    return torch.full_like(logits, -torch.inf).scatter_(1, winner, logits.gather(1, winner))
+
+
+def race(logits: Tensor, uniforms: Tensor) -> Tensor:
+    """Token v has the clock -ln(u_v) and finishes at that over p_v. The first to finish wins."""
+    return only_winner(logits, uniforms.log_().neg_().log_().neg_())
+
+
+def race_log_ratio(uniforms: list[Floats], shares: tuple[float, ...]) -> Floats:
+    """A token of probability p that won its race has u with the density u**(1/p - 1) / p."""
+    ratio = np.zeros(uniforms[0].shape)
+    for share, u in zip(shares, uniforms, strict=True):
+        log_u = np.log(np.maximum(u, 1e-30))
+        for p, weight in TYPICAL_SPREAD:
+            ratio += share * weight / p * np.exp((1 / p - 1) * log_u)
+    return np.log(ratio)
+
+
+class RaceScheme(TokenScheme):
+    """A scheme whose chosen token tends to have a high keyed number, under one key or two."""
+
+    @property
+    def clock_correlation(self) -> float:
+        """Below 1 if fresh noise is mixed into the keyed numbers before the race."""
+        return 1.0
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        """How often each key is used."""
+        return (1.0,)
+
+    def uniforms(self, contexts: Ids, tokens: Ids) -> list[Floats]:
+        """For each share, the keyed numbers of [n, candidates] tokens."""
+        return [philox.uniforms(self.hash_key, contexts, tokens)]
+
+    def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
+        pairs = zip(self.shares, self.uniforms(contexts, tokens), strict=True)
+        return sum(share * -np.log(1.0 - u.astype(np.float64)) for share, u in pairs)  # type: ignore[return-value]
+
+    @property
+    def null(self) -> Exponential:
+        return Exponential(self.shares)
+
+    def log_ratio(self, contexts: Ids, tokens: Ids) -> Floats:
+        return race_log_ratio(self.uniforms(contexts, tokens), self.shares)
+
+
+class Gumbel(RaceScheme):
+    """Replaces the random draw by a keyed one with the same law. It is vLLM's `gumbel`.
+
+    After the first `context_width` tokens a prompt has only one answer. `TextSeal` varies more.
+    """
+
+    @cached_property
+    def hash_key(self) -> Key:
+        return self.secret
+
+    def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
+        return race(logits, philox.uniforms(self.hash_key, contexts, tokens))

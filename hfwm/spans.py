@@ -1,0 +1,119 @@
+"""Which positions lie between an opening and a closing marker, for `skip_between`."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Delimiter = str | tuple[int, ...]
+Pairs = tuple[tuple[Delimiter, Delimiter], ...]
+MAX_DELIMITER_LENGTH = 64
+
+
+def parse_pairs(pairs: Any) -> Pairs:
+    def parse(marker: Any) -> Delimiter:
+        if not isinstance(marker, str):
+            marker = [marker] if isinstance(marker, Integral) else list(marker)
+            if not all(isinstance(id_, Integral) and 0 <= int(id_) < 2**20 for id_ in marker):
+                raise ValueError
+            marker = tuple(map(int, marker))
+        if not 0 < len(marker) <= MAX_DELIMITER_LENGTH:
+            raise ValueError
+        return marker
+
+    try:
+        if any(isinstance(pair, str) for pair in pairs):
+            raise ValueError
+        return tuple((parse(opener), parse(closer)) for opener, closer in pairs)
+    except (TypeError, ValueError):
+        raise ValueError(
+            'skip_between takes a list of (open, close) pairs, such as [("<tool_call>", '
+            '"</tool_call>")]. Each marker is a string, a token id or a list of token ids, '
+            f"1 to {MAX_DELIMITER_LENGTH} long."
+        ) from None
+
+
+class Matcher:
+    """Finds a marker however it is split into tokens: `>` and a newline often share one.
+
+    It is a string-matching automaton that takes a token at a time. State s means that the text
+    ends with the marker's first s characters.
+    """
+
+    def __init__(self, marker: str, pieces: dict[int, str]) -> None:
+        self.length = length = len(marker)
+        endings = tuple(marker[i:] for i in range(length))
+        # The last row serves every token that has nothing to do with the marker.
+        self.next_state = torch.zeros(max(pieces) + 2, length, dtype=torch.uint8)
+        self.completes = torch.zeros_like(self.next_state, dtype=torch.bool)
+        for token, piece in pieces.items():
+            if piece and (marker[0] in piece or piece in marker or piece.startswith(endings)):
+                texts = [marker[:state] + piece for state in range(length)]
+                self.completes[token] = torch.tensor([marker in text for text in texts])
+                rests = [text.split(marker)[-1] for text in texts]
+                self.next_state[token] = torch.tensor(
+                    [max(s for s in range(length) if rest.endswith(marker[:s])) for rest in rests]
+                )
+
+    def ends(self, ids: Tensor) -> Tensor:
+        """[rows, n] ids -> [rows, n], true at each token that completes the marker."""
+        ids = ids.clamp(0, len(self.next_state) - 1)
+        next_state = self.next_state.to(ids.device)
+        state = torch.zeros_like(ids)
+        # A match spans no more tokens than it has characters, so this many sweeps settle it.
+        for _ in range(self.length - 1):
+            state[:, 1:] = next_state[ids, state][:, :-1]
+        return self.completes.to(ids.device)[ids, state]
+
+
+@lru_cache(maxsize=32)
+def _matcher(marker: Delimiter, tokenizer: Any, vocabulary_size: int) -> Matcher:
+    if not isinstance(marker, str):
+        return Matcher("".join(map(chr, marker)), {token: chr(token) for token in marker})
+    if tokenizer is None:
+        raise ValueError(
+            f"skip_between has the text marker {marker!r}, which needs a tokenizer: pass "
+            "tokenizer=tokenizer to generate, processor or Detector, or give it as token ids."
+        )
+    pieces = tokenizer.batch_decode([[token] for token in range(vocabulary_size)])
+    matcher = Matcher(marker, dict(enumerate(pieces)))
+    ids = tokenizer.encode(marker, add_special_tokens=False)
+    if not matcher.ends(torch.tensor([ids], dtype=torch.long)).any():
+        raise ValueError(
+            f"This tokenizer does not spell the skip_between marker {marker!r} in whole "
+            "characters. Give it as token ids."
+        )
+    return matcher
+
+
+class Spans:
+    def __init__(self, pairs: Pairs, tokenizer: Any) -> None:
+        size = 0 if tokenizer is None else len(tokenizer)
+        self.pairs: Sequence[tuple[Matcher, Matcher]] = [
+            (_matcher(opener, tokenizer, size), _matcher(closer, tokenizer, size))
+            for opener, closer in pairs
+        ]
+
+    def inside(self, ids: Tensor, answer_start: int = 0) -> Tensor:
+        """[rows, n] ids -> [rows, n + 1], true where the token at that position is in a span.
+
+        A span runs from after its opener to the end of its closer. Of the prompt, only an opener
+        in the last two tokens counts, as in a chat template that ends in "<think>\\n". Otherwise
+        a prompt that merely mentions a marker would switch the watermark off.
+        """
+        inside = torch.zeros(len(ids), ids.shape[1] + 1, dtype=torch.bool, device=ids.device)
+        if not ids.shape[1]:
+            return inside
+        positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
+        for opener, closer in self.pairs:
+            opens = opener.ends(ids) & (positions >= answer_start - 1)
+            if opener is closer:
+                inside[:, 1:] |= opens.cumsum(1) % 2 == 1
+            else:
+                last_open = (opens * positions).cummax(1).values
+                last_close = (closer.ends(ids) * positions).cummax(1).values
+                inside[:, 1:] |= last_open > last_close
+        return inside

@@ -1,0 +1,1 @@
+"""Tail probabilities, in natural logs so that they never underflow."""

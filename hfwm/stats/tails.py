@@ -1,0 +1,119 @@
+"""ln P(S >= score), for sums S of independent terms."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+Floats = NDArray[Any]
+# t -> the sum's cumulant function K(t) and its first two derivatives
+Cumulants = Callable[[Floats], tuple[Floats, Floats, Floats]]
+
+UNDERFLOW = 1e-290
+# A sum of more distinct laws than this, spread over more lattice steps than this, is smooth.
+FEW_LAWS, SMOOTH_SPREAD = 40, 20
+
+
+def gamma_tail(scores: Floats, counts: Floats) -> Floats:
+    """A sum of `counts` standard exponentials."""
+    tail = special.gammaincc(counts, scores)
+    log_tail = np.log(np.maximum(tail, UNDERFLOW))
+    if (deep := tail < UNDERFLOW).any():
+        # Out here the terms of the series fall off geometrically, which bounds it tightly.
+        x, n = scores[deep], counts[deep]
+        log_tail[deep] = (n - 1) * np.log(x) - x - special.gammaln(n) - np.log1p(-(n - 1) / x)
+    return log_tail
+
+
+def binomial_tail(scores: Floats, trials: Floats, chance: float) -> Floats:
+    tail = np.where(scores > 0, special.betainc(scores, trials - scores + 1, chance), 1)
+    log_tail = np.log(np.maximum(tail, UNDERFLOW))
+    if (deep := tail < UNDERFLOW).any():
+        k, n = scores[deep], trials[deep]
+        ways = -np.log1p(n) - special.betaln(k + 1, n - k + 1)
+        first = ways + k * np.log(chance) + (n - k) * np.log1p(-chance)
+        log_tail[deep] = first - np.log1p(-(n - k) / (k + 1) * chance / (1 - chance))
+    return log_tail
+
+
+def exponential_mixture_tail(scores: Floats, counts: Floats, scales: Floats) -> Floats:
+    """A sum of `counts` standard exponentials at each of the `scales`."""
+
+    def cumulants(t: Floats) -> tuple[Floats, Floats, Floats]:
+        tilted = t[:, None] * scales
+        means = scales / (1 - tilted)
+        return -counts * np.log1p(-tilted).sum(1), counts * means.sum(1), counts * (means**2).sum(1)
+
+    scores = np.maximum(scores, 1e-12)
+    t = _saddlepoint(cumulants, scores, -counts * len(scales) / scores, 1 / scales.max())
+    return _tail_at(t, cumulants, scores)
+
+
+def lattice_tail(score: int, laws: Floats, counts: Floats) -> float:
+    """A sum of `counts[i]` draws from each law `laws[i]`, a table of the chances of 0, 1, 2, ...
+
+    Exact where that is cheap, which covers the short sums that a saddlepoint gets wrong.
+    """
+    values = np.arange(laws.shape[1])
+    with np.errstate(divide="ignore"):
+        log_laws = np.log(laws)
+
+    def tilt(t: Floats) -> tuple[Floats, Floats]:
+        exponents = log_laws + t * values
+        peaks = exponents.max(1, keepdims=True)
+        tilted = np.exp(exponents - peaks)
+        totals = tilted.sum(1, keepdims=True)
+        return tilted / totals, counts @ (peaks + np.log(totals))
+
+    def cumulants(t: Floats) -> tuple[Floats, Floats, Floats]:
+        tilted, cumulant = tilt(t)
+        means = tilted @ values
+        variance = counts @ (tilted * (values - means[:, None]) ** 2).sum(1)
+        return cumulant, np.array([counts @ means]), np.array([variance + 1e-12])
+
+    _, mean, variance = cumulants(np.zeros(1))
+    if score <= mean[0] - 8 * np.sqrt(variance[0]):
+        return 0.0
+    midpoint = np.array([score - 0.5])
+    t = _saddlepoint(cumulants, midpoint, -40.0, 40.0)
+    upward = np.maximum(t, 0)
+    spread = np.sqrt(cumulants(upward)[2][0])
+    if len(laws) > FEW_LAWS and (spread > SMOOTH_SPREAD or len(laws) > 100 * FEW_LAWS):
+        return float(_tail_at(t, cumulants, midpoint, lattice=True)[0])
+    # Tilting moves the law's bulk to the score, where a Fourier transform resolves it well.
+    tilted, cumulant = tilt(upward)
+    size = 2 ** int(40 * spread + 16 * len(values)).bit_length()
+    law_of_sum = np.fft.irfft((np.fft.rfft(tilted, size) ** counts[:, None]).prod(0), size)
+    above = np.arange(size // 2)
+    tail = law_of_sum[(score + above) % size] @ np.exp(-upward * above)
+    return min(0.0, float(cumulant[0] - upward[0] * score + np.log(max(tail, 1e-12))))
+
+
+def _saddlepoint(cumulants: Cumulants, scores: Floats, low: Any, high: float) -> Floats:
+    """Solve K'(t) = score by Newton's method, bisecting where a step leaves the bracket."""
+    t = np.zeros(len(scores))
+    for _ in range(200):
+        _, mean, variance = cumulants(t)
+        # A solved row stays put, so that its result does not depend on the rest of the batch.
+        unsolved = np.abs(scores - mean) > 1e-9 * np.sqrt(variance) + 1e-12 * np.abs(scores)
+        if not unsolved.any():
+            break
+        below, above = np.where(mean < scores, t, low), np.where(mean < scores, high, t)
+        newton = t + (scores - mean) / variance
+        step = np.where((below < newton) & (newton < above), newton, (below + above) / 2)
+        t, low, high = np.where(unsolved, step, t), below, above  # type: ignore[assignment]
+    return t
+
+
+def _tail_at(t: Floats, cumulants: Cumulants, scores: Floats, lattice: bool = False) -> Floats:
+    """The Lugannani-Rice tail, in Barndorff-Nielsen's form, which suits logs."""
+    # At the mean the formula is 0/0, so there it is taken a hair below.
+    hair = 2e-3 / np.sqrt(cumulants(np.zeros_like(t))[2])
+    central = np.abs(t) < hair
+    t = np.where(central, -hair, t)
+    cumulant, mean, variance = cumulants(t)
+    w = np.sign(t) * np.sqrt(2 * (t * np.where(central, mean, scores) - cumulant))
+    u = (2 * np.sinh(t / 2) if lattice else t) * np.sqrt(variance)
+    return special.log_ndtr(-(w + np.log(u / w) / w))
