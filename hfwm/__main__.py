@@ -1,0 +1,3 @@
+from hfwm.cli import main
+
+main()

@@ -1,0 +1,46 @@
+"""`hfwm demo`"""
+
+from typing import Annotated
+
+from rich.panel import Panel
+from typer import Argument, Option
+
+import hfwm
+from hfwm.cli.generate import answer
+from hfwm.cli.streams import console
+from hfwm.results import terminal
+
+PROMPT = "Write a short story about a lighthouse keeper who finds a message in a bottle."
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def demo(
+    prompt: Annotated[str, Argument(show_default=False)] = PROMPT,
+    model: Annotated[str, Option(help="A model's name on the Hub, or its folder.")] = MODEL,
+    max_new_tokens: Annotated[int, Option(min=1)] = 200,
+    seed: Annotated[int | None, Option(help="Fixes the draws. The key is always new.")] = None,
+) -> None:
+    """Answer a prompt without and with a watermark, under a throwaway key, and check both."""
+    from hfwm.models import open_model
+    from hfwm.vocabulary import open_tokenizer
+
+    out = console()
+    out.print(terminal.printable(f"Model:  {model}\nPrompt: {prompt}"))
+    tokenizer, writer = open_tokenizer(model), open_model(model)
+    wm = hfwm.TextSeal(hfwm.new_key())
+    detector = hfwm.Detector(wm, tokenizer)
+    reading = (
+        None if writer.config.is_encoder_decoder else hfwm.Detector(wm, tokenizer, model=writer)
+    )
+    settings = {"max_new_tokens": max_new_tokens, "temperature": 0.8, "top_p": 0.95}
+    for title, mark in (("Without the watermark", None), ("With TextSeal", wm)):
+        with out.status(f"{title}: writing"):
+            text = answer(writer, tokenizer, prompt, seed, watermarking_config=mark, **settings)
+        result = detector.detect(text)
+        out.print(Panel(terminal.coloured(text, result), title=title), soft_wrap=False)
+        out.print("From the text alone:", terminal.verdict_line(result))
+        if reading:
+            out.print("Read with the model:", terminal.verdict_line(reading.detect(text)))
+        out.print()
+    out.print(terminal.legend())
+    out.print("p is the chance that text written without the key scores this high.")

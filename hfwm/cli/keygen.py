@@ -1,0 +1,56 @@
+"""`hfwm keygen`"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import hfwm
+from hfwm.cli.streams import console
+
+
+def keygen(
+    output: Annotated[Path, Option("--output", "-o", help="The watermark file to write.")],
+    scheme: Annotated[
+        str,
+        Option(
+            help="textseal, textseal2, gumbel, randomized-gumbel, kirchenbauer, sweet, unigram, "
+            "synthid, dipmark or permute-and-flip."
+        ),
+    ] = "textseal",
+    tokenizer: Annotated[
+        str | None, Option(help="The writer's tokenizer, so that detection need not be told.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A parameter, such as context_width=3."),
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the file. Its old key is lost for good.")
+    ] = False,
+) -> None:
+    """Make a new secret key, and save it with its scheme as a watermark file."""
+    from hfwm.schemes import SCHEMES
+
+    by_name = {kind.name: kind for kind in SCHEMES}
+    kind = by_name.get(scheme.lower().replace("-", "").replace("_", ""))
+    if kind is None:
+        raise ValueError(f"Unknown scheme {scheme!r}. Choose from: {', '.join(by_name)}.")
+    parameters = dict(map(_parse_setting, settings or ()))
+    known = kind(hfwm.new_key()).parameters
+    if unknown := parameters.keys() - known.keys():
+        raise ValueError(f"{kind.__name__} has no {min(unknown)!r}. It has: {', '.join(known)}.")
+    wm = kind(hfwm.new_key(), **parameters)
+    wm.save(output, tokenizer, overwrite=overwrite)
+    console().print(
+        f"Wrote {output}: {kind.__name__}, key {wm.fingerprint}. Keep it secret, and back it up."
+    )
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    name, _, value = setting.partition("=")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value

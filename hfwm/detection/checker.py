@@ -1,0 +1,195 @@
+"""Runs one watermark's test on a batch of documents."""
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from hfwm.detection.cover import cover
+from hfwm.detection.documents import Document
+from hfwm.detection.evidence import EntropyEvidence, Evidence, PlainEvidence
+from hfwm.detection.posterior import posterior
+from hfwm.detection.reader import Reader, Reading
+from hfwm.detection.replay import ReplayEvidence, fitted_score
+from hfwm.detection.selection import COUNTED, REASONS, Selection, select
+from hfwm.results.detection import Detection, Region, Unit
+from hfwm.schemes.base import TokenScheme
+from hfwm.schemes.gumbel import RaceScheme
+from hfwm.spans import Spans
+from hfwm.stats.tails import Floats
+from hfwm.version import __version__
+from hfwm.vocabulary import fingerprint
+
+LOCALIZERS = {"posterior": posterior, "cover": cover}
+# A shade pools this many tokens, so that a view does not spell out the green list.
+SHADE_WINDOW = np.ones(5)
+SHADE_Z_SCORES = (0.8, 1.6, 2.6)
+CAVEAT = (
+    "With so short a context, the false-positive rate of one key can be far from fpr, which is "
+    "its average over keys. Measure it for your key on text of your own."
+)
+
+
+class Checker:
+    def __init__(
+        self,
+        scheme: TokenScheme,
+        tokenizer: Any,
+        reader: Reader | None,
+        test: str | None,
+        fpr: float,
+        index: int,
+        n_tried: int,
+    ) -> None:
+        scheme.secret.reveal()
+        self.scheme, self.tokenizer, self.fpr, self.index = scheme, tokenizer, fpr, index
+        self.test = _choose_test(scheme, reader, test)
+        self.log_tried = math.log(n_tried)
+        self.spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
+        self.provenance = {
+            "scheme": scheme.name,
+            "parameters": scheme.parameters,
+            "hash": scheme.hash_name,
+            "key_fingerprint": scheme.fingerprint,
+            "watermarks_tried": n_tried,
+            "tokenizer": tokenizer and tokenizer.name_or_path,
+            "tokenizer_fingerprint": tokenizer and fingerprint(tokenizer),
+            "reader": reader.name if reader and self.test != "plain" else None,
+            "versions": _versions(self.test),
+        }
+
+    def detect(self, documents: list[Document], reading: Reading | None) -> list[Detection]:
+        selection, evidence = self._gather(documents, reading)
+        starts, stops = selection.bounds[:-1], selection.bounds[1:]
+        scores, z_scores = _totals(evidence, selection)
+        log_p, some = np.zeros(len(documents)), stops > starts
+        if some.any():
+            log_p[some] = evidence.log_tails(scores[some], starts[some], stops[some])
+        figures = zip(*(a.tolist() for a in (log_p, scores, z_scores, stops - starts)), strict=True)
+        explain = _explainer(documents, selection, evidence)
+        return [
+            self._result(document, partial(explain, index), *own)
+            for index, (document, own) in enumerate(zip(documents, figures, strict=True))
+        ]
+
+    def locate(self, document: Document, reading: Reading | None, method: str) -> Detection:
+        selection, evidence = self._gather([document], reading)
+        log_p, regions, previous_stop = 0.0, [], 0
+        if n_scored := len(selection.rows):
+            log_p, passages = LOCALIZERS[method](evidence, math.log(self.fpr) - self.log_tried)
+            for first, stop, own_log_p in passages:
+                # The first marked token's context belongs to the passage too.
+                start = max(selection.rows[first] - self.scheme.context_width, previous_stop)
+                previous_stop = selection.rows[stop - 1] + 1
+                spans = document.spans(np.array([start, previous_stop - 1])).tolist()
+                regions.append(Region(spans[0][0], spans[1][1], self._log10(own_log_p)))
+        score, z_score = (float(total[0]) for total in _totals(evidence, selection))
+        explain = partial(_explainer([document], selection, evidence), 0)
+        return self._result(document, explain, log_p, score, z_score, n_scored, regions, method)
+
+    def _gather(
+        self, documents: list[Document], reading: Reading | None
+    ) -> tuple[Selection, Evidence]:
+        ids = [document.ids for document in documents]
+        if reading is None:
+            selection = select(self.scheme, ids, self.spans)
+            return selection, PlainEvidence(self.scheme, selection)
+        if self.test == "replay" and isinstance(self.scheme, RaceScheme):
+            # Two tokens after one context would share their rivals' clocks.
+            selection = select(self.scheme, ids, self.spans, each_context_once=True)
+            return selection, ReplayEvidence(self.scheme, selection, reading)
+        selection = select(self.scheme, ids, self.spans, reading.entropy)
+        return selection, EntropyEvidence(self.scheme, selection, reading.entropy[selection.rows])
+
+    def _log10(self, log_p: float) -> float:
+        """Corrected for the number of watermarks tried."""
+        return min(0.0, log_p + self.log_tried) / math.log(10)
+
+    def _result(
+        self,
+        document: Document,
+        explain: Callable[[], list[Unit]],
+        log_p: float,
+        score: float,
+        z_score: float,
+        n_scored: int,
+        regions: Any = (),
+        method: str | None = None,
+    ) -> Detection:
+        log10_p = self._log10(log_p)
+        p_value = 10**log10_p
+        unflagged: Any = "inconclusive" if n_scored < self.scheme.min_scored else "not_detected"
+        return Detection(
+            verdict="watermarked" if p_value <= self.fpr else unflagged,
+            p_value=p_value,
+            log10_p=log10_p,
+            score=score,
+            z_score=z_score,
+            n_scored=n_scored,
+            test=self.test,
+            fpr=self.fpr,
+            regions=tuple(regions),
+            localizer=method,
+            watermark_index=self.index,
+            caveat=CAVEAT if self.scheme.depends_on_key else None,
+            text_sha256=document.sha256,
+            provenance=self.provenance,
+            _explain=explain,
+        )
+
+
+def _choose_test(scheme: TokenScheme, reader: Reader | None, test: str | None) -> str:
+    has_replay = isinstance(scheme, RaceScheme)
+    if test is None:
+        return "plain" if reader is None else "replay" if has_replay else "entropy"
+    if test != "plain" and reader is None:
+        raise ValueError(f'The "{test}" test reads the text with a model: pass model=.')
+    if test == "replay" and not has_replay:
+        raise ValueError(f'{type(scheme).__name__} has no race to replay. Use test="entropy".')
+    return test
+
+
+@cache
+def _versions(test: str) -> dict[str, Any]:
+    versions = {"hfwm": __version__, **{n: version(n) for n in ("transformers", "tokenizers")}}
+    return versions | ({"replay_score": fitted_score().version} if test == "replay" else {})
+
+
+def _totals(evidence: Evidence, selection: Selection) -> tuple[Floats, Floats]:
+    """Each document's score and z-score."""
+    some = np.diff(selection.bounds) > 0
+    sums = np.zeros((3, len(some)))
+    for row, terms in zip(sums, (evidence.values, evidence.means, evidence.variances), strict=True):
+        row[some] = np.add.reduceat(terms, selection.bounds[:-1][some])
+    scores, means, variances = sums
+    return scores, (scores - means) / np.sqrt(np.maximum(variances, 1e-12))
+
+
+def _explainer(
+    documents: list[Document], selection: Selection, evidence: Evidence
+) -> Callable[[int], list[Unit]]:
+    """Results keep this function, so it holds on to no more than units need, and not the key."""
+    status, starts, bounds = selection.status, selection.starts, selection.bounds
+    terms = evidence.values, evidence.means, evidence.variances
+
+    def explain(index: int) -> list[Unit]:
+        codes = status[starts[index] : starts[index + 1]]
+        values, means, variances = (term[bounds[index] : bounds[index + 1]] for term in terms)
+        all_values, shades = np.zeros(len(codes)), np.zeros(len(codes), int)
+        if len(values):
+            excess, spread = (
+                np.convolve(x, SHADE_WINDOW)[2:-2] for x in (values - means, variances)
+            )
+            all_values[codes == COUNTED] = values
+            shades[codes == COUNTED] = np.digitize(excess / np.sqrt(spread + 1e-12), SHADE_Z_SCORES)
+        spans = documents[index].spans(np.arange(len(codes)))
+        columns = (array.tolist() for array in (spans, codes, shades, all_values))
+        return [
+            Unit(start, end, code == COUNTED, REASONS[code], shade, value)
+            for (start, end), code, shade, value in zip(*columns, strict=True)
+        ]
+
+    return explain

@@ -1,0 +1,190 @@
+"""Turns what users pass, text or ids, into token ids that can be traced back to it."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import regex
+import torch
+
+from hfwm.detection.cleanup import CleanText, clean
+from hfwm.limits import MAX_LENGTH, TOO_LONG
+from hfwm.schemes.base import Ids
+
+GROUP_LENGTH = 500_000  # characters or ids in one pass over a batch, which bounds the memory
+Prompt = str | tuple[int, ...] | None
+_SURROGATE = regex.compile(r"\p{Cs}")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One input, checked: text, or ids with the positions that a mask kept."""
+
+    content: str | Ids
+    positions: Ids | None = None
+    prompt: Prompt = None
+
+    def answer_start(self) -> int:
+        """Where scoring begins: past the prompt, if the content opens with it."""
+        if isinstance(self.content, str):
+            opens = isinstance(self.prompt, str) and self.content.startswith(self.prompt)
+        else:
+            opens = tuple(self.content[: len(self.prompt or ())]) == self.prompt
+        return len(self.prompt or ()) if opens else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    ids: Ids
+    sha256: str
+    # For text. Offsets cost time, so they are computed only when asked for.
+    text: CleanText | None = None
+    tokenizer: Any = None
+    encoding: Any = None
+    # For ids: where each stood in the row as given.
+    positions: Ids | range | None = None
+
+    def spans(self, tokens: Ids) -> Ids:
+        """[n, 2], where these tokens are in the input as given."""
+        if self.text is None:
+            return np.asarray(self.positions, np.int64)[tokens, None] + np.arange(2)
+        if not self.tokenizer.is_fast:
+            raise ValueError("This tokenizer gives no character offsets. Pass token ids instead.")
+        encoding = self.encoding or _backend(self.tokenizer, len(self.tokenizer)).encode(
+            self.text.text, add_special_tokens=False
+        )
+        spans = np.array([encoding.token_to_chars(token) for token in tokens.tolist()], np.int64)
+        return self.text.original_spans(spans.reshape(-1, 2))
+
+
+def groups(inputs: Any, attention_mask: Any, prompts: Any) -> Iterator[list[Source]]:
+    """Check a batch, and cut it into groups of bounded size."""
+    if isinstance(inputs, Mapping) and "input_ids" in inputs:
+        attention_mask = inputs.get("attention_mask") if attention_mask is None else attention_mask
+        inputs = inputs["input_ids"]
+    if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
+        raise TypeError("detect_batch takes a list of texts or id lists. For one, use detect.")
+    if attention_mask is None:
+        sources: Iterable[Source] = map(source, _on_host(inputs))
+    else:
+        if len(attention_mask) != len(inputs):  # type: ignore[arg-type]
+            raise ValueError("attention_mask must have one row for each row of ids.")
+        sources = map(_masked, _on_host(inputs), _on_host(attention_mask))
+    if isinstance(prompts, str):
+        sources = (with_prompt(item, prompts) for item in sources)
+    elif prompts is not None:
+        sources = list(sources)
+        if len(prompts) != len(sources):
+            raise ValueError("prompts must be one string, or one prompt for each document.")
+        sources = map(with_prompt, sources, prompts)
+    group: list[Source] = []
+    length = 0
+    for item in sources:
+        group.append(item)
+        length += len(item.content) + 16
+        if length >= GROUP_LENGTH:
+            yield group
+            group, length = [], 0
+    if group:
+        yield group
+
+
+def source(item: Any) -> Source:
+    if hasattr(item, "__len__") and getattr(item, "ndim", None) != 0 and len(item) > MAX_LENGTH:
+        raise ValueError(TOO_LONG)
+    if isinstance(item, str):
+        return Source(item)
+    ids = np.asarray(_on_host(item))
+    if ids.ndim == 2 and len(ids) == 1:
+        return source(ids[0])
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise TypeError(
+            f"A document is a string or one row of integer token ids, not this "
+            f"{type(item).__name__}. For several documents, use detect_batch."
+        )
+    ids = ids.astype(np.int64, copy=False)
+    if np.bitwise_or.reduce(ids) >> 31:
+        raise ValueError("Token ids must lie in [0, 2**31). Labels such as -100 need a mask.")
+    return Source(ids)
+
+
+def with_prompt(item: Source, prompt: Any) -> Source:
+    if prompt is None:
+        return item
+    content = source(prompt).content
+    return replace(item, prompt=content if isinstance(content, str) else tuple(content.tolist()))
+
+
+def _masked(row: Any, mask: Any) -> Source:
+    row, mask = np.asarray(_on_host(row)), np.asarray(_on_host(mask))
+    if row.ndim != 1 or row.shape != mask.shape:
+        raise ValueError("attention_mask must have the same shape as the ids.")
+    positions = np.flatnonzero(mask)
+    return Source(source(row[positions]).content, positions)
+
+
+def _on_host(value: Any) -> Any:
+    return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+
+
+def encode(sources: list[Source], tokenizer: Any, offsets: bool = False) -> list[Document]:
+    texts = [item for item in sources if isinstance(item.content, str)]
+    encoded = _encode_texts(texts, tokenizer, offsets)
+    special = set(tokenizer.all_special_ids if tokenizer and len(texts) < len(sources) else ())
+    return [
+        next(encoded) if isinstance(item.content, str) else _trim(item.content, item, special)
+        for item in sources
+    ]
+
+
+def _trim(ids: Ids, item: Source, special: set[int]) -> Document:
+    """Drop padding and other special tokens from both ends, as decoding the ids would."""
+    start, stop = item.answer_start(), len(ids)
+    if start < stop and (ids[start] in special or ids[-1] in special):
+        ordinary = start + np.flatnonzero(~np.isin(ids[start:], list(special)))
+        start, stop = (ordinary[0], ordinary[-1] + 1) if len(ordinary) else (0, 0)
+    positions = range(start, stop) if item.positions is None else item.positions[start:stop]
+    ids = ids[start:stop]
+    return Document(ids, hashlib.sha256(ids.astype("<u4").data).hexdigest(), positions=positions)
+
+
+def _encode_texts(texts: list[Source], tokenizer: Any, offsets: bool) -> Iterator[Document]:
+    if tokenizer is None:
+        raise ValueError(
+            "Detecting text needs the writer's tokenizer: Detector(wm, tokenizer). "
+            "Without one, pass token ids."
+        )
+    digests, cleaned = [], []
+    for item in texts:
+        text = str(item.content)
+        try:
+            data = text.encode()
+        except UnicodeEncodeError:  # half an emoji, as a cut in JavaScript leaves
+            data, text = text.encode(errors="surrogatepass"), _SURROGATE.sub("\ufffd", text)
+        digests.append(hashlib.sha256(data).hexdigest())
+        cleaned.append(clean(text, item.answer_start()))
+    plain = [text.text for text in cleaned]
+    if tokenizer.is_fast:
+        backend = _backend(tokenizer, len(tokenizer))
+        encode_batch = backend.encode_batch if offsets else backend.encode_batch_fast
+        encodings = encode_batch(plain, add_special_tokens=False)
+        rows = (encoding.ids for encoding in encodings)
+    else:
+        encodings = [None] * len(plain)
+        rows = tokenizer(plain, add_special_tokens=False, verbose=False)["input_ids"]
+    for row, digest, clean_text, encoding in zip(rows, digests, cleaned, encodings, strict=True):
+        ids = np.fromiter(row, np.int64, len(row))
+        yield Document(ids, digest, clean_text, tokenizer, encoding if offsets else None)
+
+
+@lru_cache(maxsize=8)
+def _backend(tokenizer: Any, vocabulary_size: int) -> Any:
+    """A private copy, because the user's keeps the padding and truncation of its last call."""
+    backend = tokenizer.backend_tokenizer
+    backend = type(backend).from_str(backend.to_str())
+    backend.no_padding()
+    backend.no_truncation()
+    return backend

@@ -1,0 +1,70 @@
+"""What a reading says about how sure the writer was of each token. None of it involves the key."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import ndimage, special
+
+from hfwm.detection.reader import Reading
+from hfwm.schemes.base import Ids
+from hfwm.stats.tails import Floats
+
+# Writers sample below temperature 1 and truncate, so their laws are sharper than the reader's.
+SHARPNESS = 1.8
+
+
+def features(reading: Reading, ids: Ids, starts: Ids) -> Floats:
+    """[tokens, features] for documents laid end to end. The fitted score depends on this order."""
+    documents = (slice(*bounds) for bounds in pairwise(starts))
+    return np.concatenate([_of_document(reading[rows], ids[rows]) for rows in documents])
+
+
+def _of_document(reading: Reading, ids: Ids) -> Floats:
+    own, entropy = np.maximum(reading.log_prob, -12), np.minimum(reading.entropy, 6)
+    rivals = np.maximum(reading.rival_log_probs, -14)
+    lead = own - rivals[:, 0]
+    all_rivals = special.logsumexp(SHARPNESS * rivals, axis=1)
+    this_step = [
+        own / 3,
+        np.exp(own),
+        entropy / 2,
+        2 * np.tanh(lead / 4),
+        lead.clip(-2, 2),
+        *(rivals[:, [0, 1, 2, 4, 8, 15]].T / 4 + 1),
+        np.exp(rivals[:, 0]),
+        (SHARPNESS * own - all_rivals).clip(-12, 12) / 5,
+        np.exp(SHARPNESS * rivals[:, 0] - all_rivals),
+        (np.exp(rivals) * (rivals > own[:, None])).sum(1),  # how deep in the nucleus it lies
+    ]
+    # How the text nearby compares with the reader's hopes tells the temperature, and the fit.
+    nearby = [
+        np.log1p(np.minimum(np.arange(len(ids)), 200)) / 2 - 2,
+        *(3 * _average(own + entropy, 201), _average(own + entropy, 13)),
+        *(_average(own, 201) + 1, _average(own, 13) + 1),
+        *(_average(entropy, 201) - 1.5, 20 * _average(own < -5, 201)),
+        *(_shifted(own, by) / 3 for by in (1, 2, -1)),
+        *(_shifted(entropy, by) / 2 for by in (1, -1)),
+    ]
+    # A token that recurs probably came from the prompt, which the writer saw and the reader didn't.
+    pairs = _shifted(ids, 1) << 31 | ids
+    recurring = [*_seen(ids, ids), *_seen(pairs, pairs), *_seen(reading.rivals[:, 0], ids)]
+    return np.stack([*this_step, *nearby, *recurring], 1, dtype=np.float32)
+
+
+def _average(values: Floats, width: int) -> Floats:
+    total = ndimage.uniform_filter1d(values.astype(float), width, mode="constant")
+    count = ndimage.uniform_filter1d(np.ones(len(values)), width, mode="constant")
+    return total / (count + 2 / width)
+
+
+def _shifted(values: Floats, by: int) -> Floats:
+    return np.pad(values, 2)[2 - by :][: len(values)]
+
+
+def _seen(wanted: Ids, sequence: Ids) -> tuple[Floats, Floats]:
+    """Whether each wanted value stands in the sequence before that position, and after it."""
+    distinct, first = np.unique(sequence, return_index=True)
+    last = len(sequence) - 1 - np.unique(sequence[::-1], return_index=True)[1]
+    slot = np.searchsorted(distinct, wanted).clip(max=len(distinct) - 1)
+    found, here = distinct[slot] == wanted, np.arange(len(sequence))
+    return found & (first[slot] < here), found & (last[slot] > here)

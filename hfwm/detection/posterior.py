@@ -1,0 +1,56 @@
+"""Locates marked passages with a hidden Markov chain. docs/statistics.md has the proof."""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from scipy.special import logsumexp
+
+from hfwm.detection.evidence import Evidence
+
+# (first counted token, one past the last, ln p)
+Passage = tuple[int, int, float]
+
+# Each chain: its prior weight, and the chances of starting marked, of entering and of leaving.
+CHAINS = (
+    (0.25, 1.0, 0.0, 0.0),  # all marked
+    (0.25, 0.1, 1e-4, 3e-3),  # one long passage
+    (0.25, 0.1, 1e-3, 1e-2),  # several short ones
+    (0.25, 0.1, 3e-4, 6e-3),
+)
+
+
+def posterior(evidence: Evidence, log_fpr: float) -> tuple[float, list[Passage]]:
+    """The document's ln p, and its passages if that is at most `log_fpr`."""
+    ratios = np.exp(evidence.log_ratios())
+    n = len(ratios)
+    runs = [_forward_backward(ratios, *chain[1:]) for chain in CHAINS]
+    log_weights = np.log([chain[0] for chain in CHAINS]) + [log_ratio for log_ratio, _ in runs]
+    log_total = logsumexp(log_weights)
+    # The total is a likelihood ratio with mean 1, so Markov's inequality bounds p by its inverse.
+    log_p = min(0.0, -float(log_total))
+    if log_p > log_fpr:
+        return log_p, []
+    marked = np.exp(log_weights - log_total) @ np.stack([chances for _, chances in runs]) > 0.5
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist()
+    log_spans = math.log(n * (n + 1) / 2)
+    return log_p, [(a, b, min(0.0, evidence.log_tail(slice(a, b)) + log_spans)) for a, b in edges]
+
+
+@numba.njit(cache=True, nogil=True)
+def _forward_backward(ratios: Any, start: float, enter: float, leave: float) -> tuple[float, Any]:
+    """ln of the ratio averaged over all paths, and each token's chance of being marked."""
+    chances = np.empty(len(ratios))
+    predicted, log_ratio = start, 0.0
+    for t, ratio in enumerate(ratios):
+        total = predicted * ratio + (1 - predicted)
+        log_ratio += math.log(total)
+        chances[t] = predicted * ratio / total
+        predicted = chances[t] * (1 - leave) + (1 - chances[t]) * enter
+    if leave > 0:
+        for t in range(len(ratios) - 2, -1, -1):
+            predicted = chances[t] * (1 - leave) + (1 - chances[t]) * enter
+            later = chances[t + 1]
+            chances[t] *= (1 - leave) * later / predicted + leave * (1 - later) / (1 - predicted)
+    return log_ratio, chances

@@ -1,0 +1,1 @@
+"""What detection returns, and its views. Views compute no statistics."""

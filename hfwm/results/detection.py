@@ -1,0 +1,99 @@
+"""The one result type, for every scheme and test."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+Verdict = Literal["watermarked", "not_detected", "inconclusive"]
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """One token. `start` and `end` are characters of the text as given, or positions for ids."""
+
+    start: int
+    end: int
+    counted: bool
+    # Why it was not counted: "context", "repeat", "skipped" or "certain".
+    reason: str | None
+    # 0 to 3: how far the evidence stands above chance. Coarse enough to show.
+    shade: int
+    # As secret as the key, since it is computed from the exact keyed numbers.
+    evidence: float = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """A marked passage. Its `log10_p` is corrected for the search that found it."""
+
+    start: int
+    end: int
+    log10_p: float
+
+
+@dataclass(frozen=True)
+class Detection:
+    """The answer for one text.
+
+    Attributes:
+        verdict: "inconclusive" means not flagged, and too short for that to mean much.
+            No verdict says that a person wrote the text.
+        p_value: The chance, over a random key, that text written independently of it scores as
+            high. Where this rounds to 0, `log10_p` still holds it.
+        score: The test's statistic, and `z_score` its standard score.
+        n_scored: How many tokens counted.
+        regions: The marked passages, from `locate`, whose method is in `localizer`.
+        watermark_index: Which of the detector's watermarks this is about.
+        caveat: Set where one key's false-positive rate can stray far from `fpr`.
+        provenance: The scheme, key fingerprint, tokenizer, reader and versions.
+    """
+
+    verdict: Verdict
+    p_value: float
+    log10_p: float
+    score: float
+    z_score: float
+    n_scored: int
+    test: str
+    fpr: float
+    regions: tuple[Region, ...]
+    localizer: str | None = field(repr=False)
+    watermark_index: int = field(repr=False)
+    caveat: str | None = field(repr=False)
+    text_sha256: str = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False, hash=False)
+    _explain: Callable[[], list[Unit]] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def is_watermarked(self) -> bool:
+        return self.verdict == "watermarked"
+
+    @property
+    def scheme(self) -> str:
+        return self.provenance["scheme"]
+
+    @property
+    def key_fingerprint(self) -> str:
+        return self.provenance["key_fingerprint"]
+
+    @cached_property
+    def units(self) -> list[Unit]:
+        """Every token with its evidence, built on first use."""
+        if self._explain is None:
+            raise RuntimeError("A pickled Detection has no units, since they can reveal the key.")
+        return self._explain()
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON-ready, and without the text, the units or the key."""
+        result = self.__getstate__()
+        provenance = deepcopy(result.pop("provenance"))
+        result["regions"] = [asdict(region) for region in self.regions]
+        return {"is_watermarked": self.is_watermarked, **result, **provenance}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_explain", "units")}
+
+    def __deepcopy__(self, memo: object) -> "Detection":
+        return self

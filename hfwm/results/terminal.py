@@ -1,0 +1,44 @@
+"""A `Detection` in a terminal."""
+
+import regex
+from rich.text import Text
+
+from hfwm.results.detection import Detection
+
+# Blues of rising strength, which need no telling red from green.
+SHADES = ("", "black on color(195)", "black on color(117)", "bold white on color(26)")
+# Control characters can move the cursor, and direction overrides can reorder a verdict.
+_UNSAFE = regex.compile(r"[^\P{Cc}\n\t]|[\p{Cs}\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """The text at the same length, with nothing that a terminal would act on."""
+    return _UNSAFE.sub("\ufffd", text.replace("\r", " "))
+
+
+def format_p(log10_p: float) -> str:
+    return f"{10**log10_p:.2g}" if log10_p > -300 else f"1e{log10_p:.0f}"
+
+
+def verdict_line(result: Detection) -> Text:
+    figures = f"p = {format_p(result.log10_p)}, {result.n_scored} tokens scored"
+    if result.is_watermarked:
+        match = f"{result.scheme}, key {result.key_fingerprint}"
+        return Text.assemble(("watermarked", "bold blue"), f" ({figures}; {match})")
+    if result.verdict == "inconclusive":
+        return Text.assemble(("inconclusive", "bold yellow"), f" ({figures}: too short to tell)")
+    return Text.assemble(("not detected", "bold"), f" ({figures})")
+
+
+def coloured(text: str, result: Detection) -> Text:
+    """The text, shaded by evidence, with the tokens that did not count dimmed."""
+    view = Text(printable(text))
+    for unit in result.units:
+        view.stylize(SHADES[unit.shade] if unit.counted else "dim", unit.start, unit.end)
+    return view
+
+
+def legend() -> Text:
+    labels = ("none", "some", "more", "strong")
+    shades = (Text(f" {label} ", style) for label, style in zip(labels, SHADES, strict=True))
+    return Text.assemble("Evidence:", *shades, (" not scored", "dim"))
