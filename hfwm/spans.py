@@ -1,5 +1,6 @@
 """Which positions lie between an opening and a closing marker, for `skip_between`."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Integral
@@ -109,11 +110,32 @@ class Spans:
             return inside
         positions = torch.arange(1, ids.shape[1] + 1, device=ids.device)
         for opener, closer in self.pairs:
-            opens = opener.ends(ids) & (positions >= answer_start - 1)
-            if opener is closer:
-                inside[:, 1:] |= opens.cumsum(1) % 2 == 1
+            if opener is closer:  # a fence at the end of a prompt more likely closes than opens
+                inside[:, 1:] |= (opener.ends(ids) & (positions > answer_start)).cumsum(1) % 2 == 1
             else:
+                opens = opener.ends(ids) & (positions >= answer_start - 1)
                 last_open = (opens * positions).cummax(1).values
-                last_close = (closer.ends(ids) * positions).cummax(1).values
-                inside[:, 1:] |= last_open > last_close
+                inside[:, 1:] |= last_open > (closer.ends(ids) * positions).cummax(1).values
         return inside
+
+    def closed(self, ids: Tensor) -> Tensor:
+        """[n] ids of a finished text -> [n], true in the spans that surely went unmarked.
+
+        An opener that never closes may be a mere mention, and must not hide the rest. A first
+        closer with no opener ends a span that the prompt opened.
+        """
+        closed = torch.zeros(len(ids), dtype=torch.bool)
+        for opener, closer in self.pairs:
+            opens, closes = (
+                m.ends(ids[None])[0].nonzero()[:, 0].tolist() for m in (opener, closer)
+            )
+            if opener is closer:  # with an odd number, there is no telling which ones pair up
+                opens, closes = ([], []) if len(opens) % 2 else (opens[::2], opens[1::2])
+            elif closes and not (opens and opens[0] < closes[0]):
+                opens.insert(0, -1)
+            done = -2
+            for start in opens:
+                if start > done and (index := bisect_right(closes, start)) < len(closes):
+                    done = closes[index]
+                    closed[start + 1 : done + 1] = True
+        return closed

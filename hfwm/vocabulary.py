@@ -43,6 +43,15 @@ class TokenizerPin:
             name = os.path.realpath(name)
         return cls(name, fingerprint(tokenizer))
 
+    def open(self) -> Any:
+        try:
+            return open_tokenizer(self.name)
+        except (OSError, ValueError) as error:
+            raise OSError(
+                f"The watermark file names the tokenizer {self.name}, which cannot be opened "
+                "here. Say where it is now, with tokenizer= or --tokenizer."
+            ) from error
+
     def check(self, tokenizer: Any) -> None:
         if fingerprint(tokenizer) != self.fingerprint:
             raise ValueError(

@@ -111,6 +111,15 @@ def test_the_detector_leaves_out_closed_spans_only():
         "skipped"
     ] * 31
     assert detector.detect([OPEN, *text]).n_scored == 17
+    assert detector.detect([*call, CLOSE, *text]).n_scored == 20  # the template opened it
+
+
+def test_a_stray_fence_neither_stops_marking_nor_hides_text():
+    wm, text = hfwm.Gumbel(KEY, skip_between=[(OPEN, OPEN)]), random_ids(60)
+    assert marks(wm, [1, OPEN, 5, OPEN, 9], text)
+    block = [OPEN, *random_ids(9, 1), OPEN]
+    assert hfwm.Detector(wm).detect(text + block).n_scored == 57
+    assert hfwm.Detector(wm).detect([OPEN, *text, *block]).n_scored == 68
 
 
 @pytest.mark.parametrize("pairs", [("<a", "a>"), [("<a>",)], [("", "x")], [(1.5, 2)], [(-1, 2)], 5])

@@ -121,6 +121,15 @@ def test_the_prompt_is_never_scored(wm, writer, tokenizer):
         [prompt_ids + tokenizer.encode(answer)], prompts=[prompt_ids]
     )
     assert from_ids.log10_p == alone.log10_p
+    row = [PAD, BOS, *prompt_ids, *tokenizer.encode(answer)]
+    others = [
+        detector.detect(row, prompt=prompt),
+        detector.detect("\ufeff" + prompt + answer, prompt=prompt_ids),
+        *hfwm.Detector(wm).detect_batch(
+            [row], [np.array(row) != PAD], prompts=[[PAD, BOS, *prompt_ids]]
+        ),
+    ]
+    assert {result.log10_p for result in others} == {alone.log10_p}
 
 
 def test_the_tokenizers_last_call_does_not_truncate_detection(other_tokenizer):
@@ -164,6 +173,7 @@ def test_p_values_stay_valid_over_many_watermarks():
         (lambda d: d.detect_batch("text"), "use detect"),
         (lambda d: d.detect_batch([[1, 2]], attention_mask=[[1]]), "same shape"),
         (lambda d: d.detect_batch([[1, 2]], prompts=[[1], [2]]), "one prompt for each"),
+        (lambda d: d.detect([1], prompt=[{"role": "user"}]), "apply_chat_template"),
         (lambda d: d.locate([1], method="best"), "posterior"),
         (lambda d: hfwm.Detector("wm.json"), "hfwm.load"),
         (lambda d: hfwm.Detector(d.watermarks, fpr=5), "fpr"),

@@ -84,6 +84,37 @@ def test_a_removed_watermark_does_not_come_back(model):
     assert model.generation_config.watermarking_config is None
 
 
+def test_apply_reaches_a_model_that_delegates():
+    class Outer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner, self.generation_config = tiny(), hf.GenerationConfig()
+            self.config, self.generate = self.inner.config, self.inner.generate
+
+    assert detected(hfwm.Gumbel(KEY), generate(Outer(), hfwm.Gumbel(KEY), "apply"))
+
+
+def test_replacing_the_generation_config_does_not_lose_the_mark():
+    model, wm = tiny(), hfwm.Gumbel(KEY)
+    with wm.apply(model):
+        model.generation_config = hf.GenerationConfig()
+        with pytest.raises(RuntimeError, match="replaced"):
+            generate(model, None, route=None)
+        assert detected(wm, generate(model, None, route=None))
+        model.generation_config = hf.GenerationConfig()
+        model(torch.tensor([[BOS]]))  # a training step
+        assert detected(wm, generate(model, None, route=None))
+    assert not detected(wm, generate(model, None, route=None))
+    assert not model._forward_pre_hooks
+
+
+def test_an_applied_model_still_compiles_whole():
+    model, ids = tiny(), torch.tensor([[BOS, 5]])
+    with hfwm.Gumbel(KEY).apply(model):
+        compiled = torch.compile(model.__call__, backend="eager", fullgraph=True)
+        assert compiled(ids, use_cache=False).logits.equal(model(ids).logits)
+
+
 def test_one_watermark_by_two_routes_marks_once(model, make):
     wm = make(KEY)
     twice = generate(model, wm, logits_processor=[make(KEY), wm])
@@ -242,6 +273,27 @@ def test_an_unknown_caller_gets_the_same_mark_or_an_error(wm):
 def test_continuous_batching_is_refused(model, wm):
     with pytest.raises(ValueError, match="Continuous batching"):
         model._get_logits_processor(hf.GenerationConfig(do_sample=True, watermarking_config=wm))
+
+
+def test_continuous_batching_with_its_own_config_gives_no_unmarked_text():
+    model, config = tiny(), hf.GenerationConfig(do_sample=True, max_new_tokens=9, eos_token_id=2)
+    settings = hf.ContinuousBatchingConfig(num_blocks=16, max_batch_tokens=32)
+
+    def tokens():
+        outputs = model.generate_batch(
+            [[BOS, 5]], config, settings, progress_bar=False, warmup=False
+        )
+        return [token for output in outputs.values() for token in output.generated_tokens]
+
+    assert tokens()
+    with hfwm.Gumbel(KEY).apply(model):
+        assert not tokens()
+
+
+def test_a_loop_that_passes_only_the_last_token_is_told():
+    processor = hfwm.Gumbel(KEY).processor()
+    with pytest.warns(UserWarning, match="all the ids"):
+        [processor(torch.tensor([[token]]), torch.zeros(1, 9)) for token in range(9)]
 
 
 def test_settings_that_mark_nothing_are_not_silent(model):

@@ -185,5 +185,12 @@ def test_the_file_pins_its_tokenizer(tmp_path, tokenizer, other_tokenizer, model
     assert hfwm.Detector(wm, grown).detect(PROSE).score == expected
     with pytest.raises(ValueError, match="Tokenizer mismatch"):
         hfwm.Detector(wm, other_tokenizer)
+    pipe = hf.pipeline("text-generation", model=model, tokenizer=other_tokenizer)
     with pytest.raises(ValueError, match="Tokenizer mismatch"):
-        wm.apply(hf.pipeline("text-generation", model=model, tokenizer=other_tokenizer))
+        wm.apply(pipe)
+    for route in ({"watermarking_config": wm}, {"logits_processor": [wm]}):
+        with pytest.raises(ValueError, match="Tokenizer mismatch"):
+            pipe("Hello", **route)
+    (tmp_path / "tokenizer").rename(tmp_path / "moved")
+    with pytest.raises(OSError, match="--tokenizer"):
+        hfwm.Detector(wm)

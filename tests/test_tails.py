@@ -80,11 +80,10 @@ def test_lattice_saddlepoint_for_long_sums():
     assert_close_down_to_1e9((tails.lattice_tail(s, laws, np.ones(200)), exact[s]) for s in scores)
 
 
-@pytest.mark.parametrize("share", [0.05, 0.4, 0.9])
-def test_likelihood_ratios_have_mean_one(share):
+def test_likelihood_ratios_have_mean_one():
     for law in (Binomial(0.25), Binomial(0.5, 30)):
         values = np.arange(law.trials + 1)
-        chances = stats.binom.pmf(values, law.trials, law.chance)
-        assert chances @ np.exp(law.log_ratio(values, share)) == pytest.approx(1)
-    mean = stats.expon.expect(lambda s: np.exp(Exponential().log_ratio(s, share)), ub=200)
-    assert mean == pytest.approx(1)
+        assert stats.binom.pmf(values, law.trials, law.chance) @ law.ratio(values) == pytest.approx(
+            1
+        )
+    assert stats.expon.expect(Exponential().ratio, ub=200) == pytest.approx(1)

@@ -77,15 +77,19 @@ class Checker:
 
     def locate(self, document: Document, reading: Reading | None, method: str) -> Detection:
         selection, evidence = self._gather([document], reading)
-        log_p, regions, previous_stop = 0.0, [], 0
+        log_p, regions = 0.0, []
         if n_scored := len(selection.rows):
             log_p, passages = LOCALIZERS[method](evidence, math.log(self.fpr) - self.log_tried)
-            for first, stop, own_log_p in passages:
-                # The first marked token's context belongs to the passage too.
-                start = max(selection.rows[first] - self.scheme.context_width, previous_stop)
-                previous_stop = selection.rows[stop - 1] + 1
-                spans = document.spans(np.array([start, previous_stop - 1])).tolist()
-                regions.append(Region(spans[0][0], spans[1][1], self._log10(own_log_p)))
+            lasts = selection.rows[[stop - 1 for _, stop, _ in passages]]
+            # The first marked token's context belongs to the passage too.
+            firsts = selection.rows[[first for first, _, _ in passages]] - self.scheme.context_width
+            firsts = np.maximum(firsts, np.append(0, lasts + 1)[:-1])
+            starts, ends = (
+                document.spans(firsts)[:, 0].tolist(),
+                document.spans(lasts)[:, 1].tolist(),
+            )
+            own_log10_p = (self._log10(own) for _, _, own in passages)
+            regions = list(map(Region, starts, ends, own_log10_p))
         score, z_score = (float(total[0]) for total in _totals(evidence, selection))
         explain = partial(_explainer([document], selection, evidence), 0)
         return self._result(document, explain, log_p, score, z_score, n_scored, regions, method)

@@ -4,6 +4,7 @@ Nothing here sees the key, so p-values hold whatever it changes.
 """
 
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ import regex
 from numpy.typing import NDArray
 
 _INVISIBLE = regex.compile(
-    r"\r(?=\n)|[\ufeff\u2060-\u2064\u00ad\u034f\u180e]"
+    r"[\ufeff\u2060-\u2064\u00ad\u034f\u180e]"
     # These scripts mark the ends of words with a zero-width space.
     r"|\u200b(?<![\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}].)"
 )
@@ -24,6 +25,7 @@ _USES_JOINERS = regex.compile(
 )
 # The bounds keep the work linear on endless stacks of accents.
 _DECOMPOSED = regex.compile(r".?[\p{M}\u1160-\u11ff]{1,30}", regex.DOTALL)
+_CR_OF_CRLF = regex.compile(r"\r(?=\n)")
 _SAME_LENGTH = {"\r": "\n", "\u00a0": " ", "\u2007": " ", "\u202f": " "}
 
 _LOOKALIKES = "аеорсухіјѕһԁԛԝАВЕКМНОРСТУХІЈЅοΑΒΕΖΗΙΚΜΝΟΡΤΥΧ"
@@ -57,11 +59,11 @@ def clean(text: str, start: int = 0) -> CleanText:
     text = _shorten(_INVISIBLE, lambda match: "", text, shifts)
     if any(joiner in text for joiner in "\u200c\u200d\u200e\u200f"):
         text = _shorten(_JOINERS, _keep_if_meant, text, shifts)
+    text = _shorten(_CR_OF_CRLF, lambda match: "", text, shifts)
     for odd, plain in _SAME_LENGTH.items():
         text = text.replace(odd, plain)
-    # Only a text with a mixed word has been tampered with. In any other, "а" is Russian.
     if _MIXED_WORD.search(text):
-        text = _UP_TO_LATIN.sub(_latin_unless_genuine, text)
+        text = _undo_lookalikes(text)
     if not unicodedata.is_normalized("NFC", text):
         text = _shorten(_DECOMPOSED, lambda m: unicodedata.normalize("NFC", m[0]), text, shifts)
     return CleanText(text, tuple(shifts))
@@ -72,8 +74,21 @@ def _keep_if_meant(match: regex.Match) -> str:
     return match[0] if _USES_JOINERS.search(around) else ""
 
 
-def _latin_unless_genuine(match: regex.Match) -> str:
-    return match[0] if _GENUINE.search(match[0]) else match[0].translate(_TO_LATIN)
+def _undo_lookalikes(text: str) -> str:
+    """A lone "а" is a disguised "a" only in a text with more mixed words than real Cyrillic."""
+
+    def kind(run: regex.Match) -> str:
+        if _GENUINE.search(run[0]):
+            return "genuine"
+        return (
+            "mixed" if _MIXED_WORD.search(text[max(0, run.start() - 1) : run.end() + 1]) else "lone"
+        )
+
+    counts = Counter(map(kind, _UP_TO_LATIN.finditer(text)))
+    disguised = ("mixed", "lone") if counts["mixed"] > counts["genuine"] else ("mixed",)
+    return _UP_TO_LATIN.sub(
+        lambda run: run[0].translate(_TO_LATIN) if kind(run) in disguised else run[0], text
+    )
 
 
 def _shorten(

@@ -1,5 +1,6 @@
 """The public face of detection."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,6 +48,8 @@ class Detector:
         if test not in (None, *TESTS):
             raise ValueError(f"test must be one of {TESTS}.")
         self.fpr, self._test = float(fpr), test
+        if tokenizer is None and test == "plain" and isinstance(model, str | os.PathLike):
+            tokenizer = model  # the model goes unused, but its name still says which tokenizer
         self.tokenizer = None if tokenizer is None else open_tokenizer(tokenizer)
         self._reader: Reader | None = None
         schemes: Any = self.watermarks
@@ -121,7 +124,7 @@ class Detector:
         files = [
             (type(wm), reveal_as_json(wm, wm.pin)) for wm in (c.scheme for c in self._checkers)
         ]
-        model = self._reader and self._reader.model
+        model = self._reader.model if self._reader else None
         return _unpickle, (files, self.tokenizer, model, self.fpr, self._test)
 
 
@@ -134,8 +137,8 @@ def _unpickle(
 
 def _tokenizers_for(schemes: Sequence[TokenScheme], given: Any) -> list[Any]:
     """The given tokenizer for every watermark, or else the one that each was saved with."""
-    names = {wm.pin.name for wm in schemes if wm.pin and wm.pin.name and given is None}
-    named = {name: open_tokenizer(name) for name in names}
+    pins = {wm.pin for wm in schemes if wm.pin and wm.pin.name and given is None}
+    named = {pin.name: pin.open() for pin in pins}
     tokenizers = [named.get(wm.pin.name, given) if wm.pin else given for wm in schemes]
     for wm, tokenizer in zip(schemes, tokenizers, strict=True):
         if wm.pin and tokenizer is not None:

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
-import regex
 import torch
 
 from hfwm.detection.cleanup import CleanText, clean
@@ -16,7 +16,6 @@ from hfwm.schemes.base import Ids
 
 GROUP_LENGTH = 500_000  # characters or ids in one pass over a batch, which bounds the memory
 Prompt = str | tuple[int, ...] | None
-_SURROGATE = regex.compile(r"\p{Cs}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,14 +25,6 @@ class Source:
     content: str | Ids
     positions: Ids | None = None
     prompt: Prompt = None
-
-    def answer_start(self) -> int:
-        """Where scoring begins: past the prompt, if the content opens with it."""
-        if isinstance(self.content, str):
-            opens = isinstance(self.prompt, str) and self.content.startswith(self.prompt)
-        else:
-            opens = tuple(self.content[: len(self.prompt or ())]) == self.prompt
-        return len(self.prompt or ()) if opens else 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +105,21 @@ def source(item: Any) -> Source:
 def with_prompt(item: Source, prompt: Any) -> Source:
     if prompt is None:
         return item
-    content = source(prompt).content
-    return replace(item, prompt=content if isinstance(content, str) else tuple(content.tolist()))
+    try:
+        content = source(prompt).content
+    except TypeError:
+        raise TypeError(
+            "A prompt is a string or one row of token ids. For a chat, pass the ids from "
+            "tokenizer.apply_chat_template(messages, add_generation_prompt=True)."
+        ) from None
+    if isinstance(content, str):
+        return replace(item, prompt=content)
+    if item.positions is not None:
+        # The rows of a padded batch may begin with their prompts, padding and all.
+        unpadded = content[item.positions[item.positions < len(content)]]
+        if np.array_equal(item.content[: len(unpadded)], unpadded):
+            content = unpadded
+    return replace(item, prompt=tuple(content.tolist()))
 
 
 def _masked(row: Any, mask: Any) -> Source:
@@ -135,14 +139,23 @@ def encode(sources: list[Source], tokenizer: Any, offsets: bool = False) -> list
     encoded = _encode_texts(texts, tokenizer, offsets)
     special = set(tokenizer.all_special_ids if tokenizer and len(texts) < len(sources) else ())
     return [
-        next(encoded) if isinstance(item.content, str) else _trim(item.content, item, special)
+        next(encoded)
+        if isinstance(item.content, str)
+        else _trim(item.content, item, tokenizer, special)
         for item in sources
     ]
 
 
-def _trim(ids: Ids, item: Source, special: set[int]) -> Document:
-    """Drop padding and other special tokens from both ends, as decoding the ids would."""
-    start, stop = item.answer_start(), len(ids)
+def _trim(ids: Ids, item: Source, tokenizer: Any, special: set[int]) -> Document:
+    """Drop the prompt, and padding and other special tokens at both ends as decoding would."""
+    start, stop = 0, len(ids)
+    if prompt := item.prompt:
+        if isinstance(prompt, str) and tokenizer is not None:
+            prompt = tuple(tokenizer.encode(prompt, add_special_tokens=False))
+        prompt_ids = list(dropwhile(special.__contains__, prompt))
+        lead = next((at for at in range(stop) if ids[at] not in special), stop)
+        if ids[lead : lead + len(prompt_ids)].tolist() == prompt_ids:
+            start = lead + len(prompt_ids)
     if start < stop and (ids[start] in special or ids[-1] in special):
         ordinary = start + np.flatnonzero(~np.isin(ids[start:], list(special)))
         start, stop = (ordinary[0], ordinary[-1] + 1) if len(ordinary) else (0, 0)
@@ -159,13 +172,14 @@ def _encode_texts(texts: list[Source], tokenizer: Any, offsets: bool) -> Iterato
         )
     digests, cleaned = [], []
     for item in texts:
-        text = str(item.content)
-        try:
-            data = text.encode()
-        except UnicodeEncodeError:  # half an emoji, as a cut in JavaScript leaves
-            data, text = text.encode(errors="surrogatepass"), _SURROGATE.sub("\ufffd", text)
+        # Half an emoji, as a cut in JavaScript leaves, becomes "?".
+        data = str(item.content).encode(errors="replace")
         digests.append(hashlib.sha256(data).hexdigest())
-        cleaned.append(clean(text, item.answer_start()))
+        text, prompt = data.decode(), item.prompt or ""
+        if not isinstance(prompt, str):
+            prompt = tokenizer.decode(list(prompt), skip_special_tokens=True)
+        lead = text.startswith("\ufeff")
+        cleaned.append(clean(text, lead + len(prompt) if text.startswith(prompt, lead) else 0))
     plain = [text.text for text in cleaned]
     if tokenizer.is_fast:
         backend = _backend(tokenizer, len(tokenizer))

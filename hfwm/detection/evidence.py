@@ -19,14 +19,17 @@ class Evidence(ABC):
     values: Floats
     means: Floats
     variances: Floats
+    # The share of a marked passage's tokens that follow `ratios`: as usual, and in the other case
+    # worth trying. With a reader that is an edited passage. Without, a writer that is never sure.
+    marked_shares = (1.0, 0.5)
 
     @abstractmethod
     def log_tail(self, rows: Rows) -> float:
         """ln of the p-value of these tokens' sum. There is at least one."""
 
     @abstractmethod
-    def log_ratios(self) -> Floats:
-        """ln of each token's likelihood ratio, whose mean is 1 over a random key."""
+    def ratios(self) -> Floats:
+        """Each token's likelihood ratio, whose mean is 1 over a random key."""
 
     def log_tails(self, scores: Floats, starts: Ids, stops: Ids) -> Floats:
         """`log_tail` for several runs of tokens, whose sums are `scores`."""
@@ -34,6 +37,8 @@ class Evidence(ABC):
 
 
 class PlainEvidence(Evidence):
+    marked_shares = (0.55, 0.95)
+
     def __init__(self, scheme: TokenScheme, selection: Selection) -> None:
         self.scheme, self.selection, self.null = scheme, selection, scheme.null
         self.values = scheme.evidence(selection.contexts, selection.tokens)[:, 0].astype(float)
@@ -47,8 +52,8 @@ class PlainEvidence(Evidence):
     def log_tails(self, scores: Floats, starts: Ids, stops: Ids) -> Floats:
         return self.null.log_tail(scores, stops - starts)
 
-    def log_ratios(self) -> Floats:
-        return self.scheme.log_ratio(self.selection.contexts, self.selection.tokens)[:, 0]
+    def ratios(self) -> Floats:
+        return self.scheme.ratio(self.selection.contexts, self.selection.tokens)[:, 0]
 
 
 class EntropyEvidence(Evidence):
@@ -70,6 +75,6 @@ class EntropyEvidence(Evidence):
     def log_tail(self, rows: Rows) -> float:
         return self.null.weighted_log_tail(self.values[rows].sum(), self.weights[rows])
 
-    def log_ratios(self) -> Floats:
+    def ratios(self) -> Floats:
         # A token that was certain can carry no mark, and one of two nats nearly always does.
-        return self.null.log_ratio(self.plain.values, np.clip(0.4 * self.entropy, 0.02, 0.9))
+        return 1 + np.clip(0.4 * self.entropy, 0.02, 0.9) * (self.plain.ratios() - 1)

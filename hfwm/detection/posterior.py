@@ -14,19 +14,24 @@ Passage = tuple[int, int, float]
 
 # Each chain: its prior weight, and the chances of starting marked, of entering and of leaving.
 CHAINS = (
-    (0.25, 1.0, 0.0, 0.0),  # all marked
-    (0.25, 0.1, 1e-4, 3e-3),  # one long passage
-    (0.25, 0.1, 1e-3, 1e-2),  # several short ones
-    (0.25, 0.1, 3e-4, 6e-3),
+    (0.2, 1.0, 0.0, 0.0),  # all marked
+    (0.5, 0.1, 1e-4, 3e-3),  # few long passages
+    (0.3, 0.1, 1e-3, 1e-2),  # several short ones
 )
+SHARE_WEIGHTS = (0.9, 0.1)  # the prior weights of `Evidence.marked_shares`
 
 
 def posterior(evidence: Evidence, log_fpr: float) -> tuple[float, list[Passage]]:
     """The document's ln p, and its passages if that is at most `log_fpr`."""
-    ratios = np.exp(evidence.log_ratios())
+    ratios = evidence.ratios()
     n = len(ratios)
-    runs = [_forward_backward(ratios, *chain[1:]) for chain in CHAINS]
-    log_weights = np.log([chain[0] for chain in CHAINS]) + [log_ratio for log_ratio, _ in runs]
+    runs = [
+        _forward_backward(1 + share * (ratios - 1), *chain[1:])
+        for share in evidence.marked_shares
+        for chain in CHAINS
+    ]
+    priors = np.outer(SHARE_WEIGHTS, [chain[0] for chain in CHAINS]).ravel()
+    log_weights = np.log(priors) + [log_ratio for log_ratio, _ in runs]
     log_total = logsumexp(log_weights)
     # The total is a likelihood ratio with mean 1, so Markov's inequality bounds p by its inverse.
     log_p = min(0.0, -float(log_total))

@@ -95,7 +95,7 @@ class ReplayEvidence(Evidence):
             self.laws[rows] = laws
         self.means = (self.laws * LEVELS).sum(1)
         self.variances = (self.laws * (LEVELS - self.means[:, None]) ** 2).sum(1)
-        self.log_mean_ratios = np.log((self.laws * np.exp(LEVELS)).sum(1))
+        self.mean_ratios = (self.laws * np.exp(LEVELS)).sum(1)
         self.values = self.observe(scheme)
 
     def observe(self, scheme: RaceScheme) -> Floats:
@@ -113,5 +113,6 @@ class ReplayEvidence(Evidence):
         score = round((values - LEVELS[0]).sum() / STEP)
         return lattice_tail(score, self.laws[rows], np.ones(len(values)))
 
-    def log_ratios(self) -> Floats:
-        return self.values - self.log_mean_ratios
+    def ratios(self) -> Floats:
+        # Rounding moved each mean a little from 1.
+        return np.exp(self.values) / self.mean_ratios

@@ -46,19 +46,12 @@ def select(
         status[entropy <= scheme.min_entropy] = CERTAIN
     if spans:
         for ids, start in zip(documents, starts, strict=False):
-            status[start : start + len(ids)][_in_closed_span(spans, ids)] = SKIPPED
+            status[start : start + len(ids)][spans.closed(torch.tensor(ids)).numpy()] = SKIPPED
     contexts, tokens = windows[:, :width], windows[:, width:]
     identities = scheme.identity(contexts, np.zeros_like(tokens) if each_context_once else tokens)
     rows, contexts, tokens = _first_occurrences(identities, padded, starts, width, status)
     bounds = np.searchsorted(rows, starts)
     return Selection(padded[width:-1], status, starts, bounds, rows, contexts, tokens)
-
-
-def _in_closed_span(spans: Spans, ids: Ids) -> NDArray[np.bool_]:
-    inside = spans.inside(torch.tensor(ids)[None])[0].numpy()
-    # An opener that never closes may be a mere mention, and must not hide the rest of the text.
-    inside[np.flatnonzero(~inside)[-1] :] = False
-    return inside[:-1]
 
 
 @numba.njit(cache=True, nogil=True)

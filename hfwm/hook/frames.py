@@ -62,13 +62,17 @@ def calls_running(frame: FrameType) -> tuple[GenerateCall, GenerateCall] | None:
 def find_tokenizer() -> Any:
     """The running call's `tokenizer=`, or else its pipeline's, or else None."""
     for frame in _outward(sys._getframe(), "generate", "_forward"):
-        variables = frame.f_locals
-        tokenizer = variables.get("generation_mode_kwargs", {}).get("tokenizer")
-        if tokenizer is None:
-            tokenizer = getattr(variables.get("self"), "tokenizer", None)
+        if frame.f_code.co_name == "generate":
+            tokenizer = frame.f_locals.get("generation_mode_kwargs", {}).get("tokenizer")
+        else:
+            tokenizer = getattr(frame.f_locals.get("self"), "tokenizer", None)
         if tokenizer is not None:
             return tokenizer
     return None
+
+
+def is_generating() -> bool:
+    return any(_outward(sys._getframe(), "generate"))
 
 
 def _outward(frame: FrameType | None, *function_names: str) -> Iterator[FrameType]:

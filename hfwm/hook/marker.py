@@ -1,5 +1,6 @@
 """The logits processors that do the marking."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -102,14 +103,27 @@ def _occurrences(contexts: Tensor, history: Tensor) -> Tensor:
 
 
 class LoopMarker(LogitsProcessor):
-    """For callers that don't say where the prompt ends: it is whatever the first step sees."""
+    """For a hand-written loop. Unless told, it takes what a first step passes for the prompt."""
 
-    def __init__(self, marker: Marker) -> None:
-        self.marker = marker
+    def __init__(self, marker: Marker, finds_prompt: bool) -> None:
+        self.marker, self.finds_prompt = marker, finds_prompt
         self.prompt: Tensor | None = None
+        self.steps_without_answer = 0
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        if self.prompt is None or not input_ids[:, : self.prompt.shape[1]].equal(self.prompt):
-            self.prompt = input_ids.clone()
-            self.marker = replace(self.marker, prompt_length=input_ids.shape[1])
+        length = self.marker.prompt_length
+        if self.finds_prompt and (
+            self.prompt is None or not input_ids[:, :length].equal(self.prompt)
+        ):
+            self.prompt, length = input_ids.clone(), input_ids.shape[1]
+            self.marker = replace(self.marker, prompt_length=length)
+        self.steps_without_answer = (
+            0 if input_ids.shape[1] > length else self.steps_without_answer + 1
+        )
+        if self.steps_without_answer == 8:
+            warnings.warn(
+                "Nothing is being marked, because step after step brings no ids past the prompt. "
+                "Pass the processor all the ids so far, not the last token or a window.",
+                stacklevel=2,
+            )
         return self.marker(input_ids, scores)

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers.generation import logits_process as stock
 
 from hfwm.hook.filters import Filters
-from hfwm.hook.frames import GenerateCall, UnlessProbed, find_tokenizer
+from hfwm.hook.frames import GenerateCall, UnlessProbed
 from hfwm.hook.marker import LoopMarker, Marker, Scheme
 from hfwm.spans import Spans
 
@@ -42,7 +42,7 @@ class Vacancy(stock.LogitsProcessor):
         return scores
 
 
-def place(scheme: Scheme, call: GenerateCall, scheme_type: type) -> None:
+def place(scheme: Scheme, call: GenerateCall, tokenizer: Any, scheme_type: type) -> None:
     """Rearrange `call.processors`. Nothing moves up to the end of the caller's own processors."""
     _check_decoding(scheme, call)
     processors = call.processors
@@ -63,7 +63,7 @@ def place(scheme: Scheme, call: GenerateCall, scheme_type: type) -> None:
         start -= 1
     filters, others = _take_over(processors[start:stop])
 
-    spans = Spans(scheme.skip_between, find_tokenizer()) if scheme.skip_between else None
+    spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
     marker = Marker(scheme, call.prompt_length, filters, spans, call.encoder_ids)
     if scheme.early_bias is not None or not others:
         replacement = [marker, *others]

@@ -3,13 +3,14 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
 from transformers.generation.logits_process import LogitsProcessor
 
 from hfwm.hook import frames
+from hfwm.hook.applied import NO_CONTINUOUS_BATCHING, Applied
 from hfwm.hook.filters import Filters
 from hfwm.hook.marker import LoopMarker, Marker, Scheme
 from hfwm.hook.placement import Vacancy, is_own_filter, place
@@ -23,19 +24,13 @@ class Routes(LogitsProcessor, ABC):
     def for_marking(self, tokenizer: Any = None) -> Scheme:
         """This scheme, or an error that says why it cannot mark (with this tokenizer)."""
 
-    def apply(self, target: Any) -> "Applied":
+    def apply(self, target: Any) -> Applied:
         """Mark all that a model or pipeline generates, until `.remove()` or the end of `with`.
 
         It acts on the model, so on every pipeline that shares it. One call opts out with
         `watermarking_config=None`.
         """
-        model = target if hasattr(target, "generate") else getattr(target, "model", None)
-        config = getattr(model, "generation_config", None)
-        if config is None:
-            raise TypeError(
-                f"apply needs a model or pipeline that generates text, not {type(target).__name__}."
-            )
-        return Applied(self.for_marking(getattr(target, "tokenizer", None)), config)
+        return Applied(self.for_marking(getattr(target, "tokenizer", None)), target)
 
     def processor(
         self,
@@ -56,17 +51,14 @@ class Routes(LogitsProcessor, ABC):
         spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
         filters = Filters(temperature, top_k, top_p, min_p)
         marker = Marker(scheme, prompt_length or 0, filters, spans)
-        return LoopMarker(marker) if prompt_length is None else marker
+        return LoopMarker(marker, finds_prompt=prompt_length is None)
 
     def construct_processor(self, vocab_size: int, device: Any = None) -> LogitsProcessor:
         """The `watermarking_config=` route: `generate` calls this while it builds its list."""
         if device is None:
-            raise ValueError(
-                "Continuous batching shows a processor only the last token, which is not enough "
-                'to mark. Call generate without cache_implementation="paged", or serve with '
-                "vLLM through wm.to_vllm."
-            )
-        scheme = self.for_marking()
+            raise ValueError(NO_CONTINUOUS_BATCHING)
+        tokenizer = frames.find_tokenizer()
+        scheme = self.for_marking(tokenizer)
         call = frames.call_being_built(sys._getframe(1))
         if call is None:
             if scheme.early_bias is not None:
@@ -74,9 +66,9 @@ class Routes(LogitsProcessor, ABC):
                     "This caller puts the watermark after its sampling filters, and the bias "
                     "belongs before them. Use after_filters=True, or place wm.processor() yourself."
                 )
-            return self.processor()
+            return self.processor(tokenizer=tokenizer)
         if not call.config.is_assistant:
-            place(scheme, call, Routes)
+            place(scheme, call, tokenizer, Routes)
         elif any(isinstance(processor, Marker) for processor in call.given):
             # The assistant was handed the main list, which filters and marks already.
             call.processors[:] = [p for p in call.processors if not is_own_filter(p, call)]
@@ -94,7 +86,8 @@ class Routes(LogitsProcessor, ABC):
         running, main = calls
         position = _position(running.processors, self)
         if any(processor is self for processor in main.processors):
-            place(self.for_marking(), main, Routes)
+            tokenizer = frames.find_tokenizer()
+            place(self.for_marking(tokenizer), main, tokenizer, Routes)
         if running is not main:
             # Each draft round gets a new list that has the main one's filters twice.
             vacancy = next(p for p in main.processors if isinstance(p, Vacancy))
@@ -122,33 +115,3 @@ BaseWatermarkingConfig.register(Routes)
 
 def _position(processors: list[Any], wanted: Any) -> int:
     return next(index for index, processor in enumerate(processors) if processor is wanted)
-
-
-# By id, because generation configs compare by value. A handle keeps its config, and the id, alive.
-_APPLIED: dict[int, tuple[Any, list["Applied"]]] = {}
-
-
-class Applied:
-    """The handle that `apply` returns."""
-
-    def __init__(self, scheme: Scheme, config: Any) -> None:
-        self._scheme, self._config = scheme, config
-        # The config's own watermark, and the handles still in force, of which the last one wins.
-        self._own, self._handles = _APPLIED.setdefault(id(config), (config.watermarking_config, []))
-        self._handles.append(self)
-        config.watermarking_config = scheme
-
-    def remove(self) -> None:
-        """Take this watermark off, which uncovers any that was applied before it."""
-        if self in self._handles:
-            self._handles.remove(self)
-            current = self._handles[-1]._scheme if self._handles else self._own
-            self._config.watermarking_config = current
-            if not self._handles:
-                del _APPLIED[id(self._config)]
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()

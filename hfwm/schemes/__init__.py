@@ -30,7 +30,6 @@ SCHEMES: tuple[type[TokenScheme], ...] = (
 )
 
 __all__ = [
-    "SCHEMES",
     "SWEET",
     "DiPmark",
     "Gumbel",

@@ -62,9 +62,12 @@ class TokenScheme(Watermark, Routes):
         """[n, any], what makes a token a repeat. The detector counts each identity once."""
         return contexts
 
-    def log_ratio(self, contexts: Ids, tokens: Ids) -> Floats:
-        """[n, 1], for `locate`: ln of a likelihood ratio whose mean is 1 over a random key."""
-        return self.null.log_ratio(self.evidence(contexts, tokens))
+    def ratio(self, contexts: Ids, tokens: Ids) -> Floats:
+        """[n, 1], for `locate`: a likelihood ratio, whose mean over a random key is 1.
+
+        It sets a marked token that the writer was unsure of against an unmarked one.
+        """
+        return self.null.ratio(self.evidence(contexts, tokens))
 
     @property
     def early_bias(self) -> float | None:

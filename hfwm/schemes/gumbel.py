@@ -12,10 +12,8 @@ from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.stats.laws import Exponential
 from hfwm.stats.tails import Floats
 
-# How likely a chat model's sampled tokens are, and how often: (probability, weight).
-TYPICAL_SPREAD = (
-    (1.0, 0.45), (0.9, 0.1), (0.7, 0.12), (0.5, 0.12), (0.3, 0.1), (0.15, 0.07), (0.05, 0.04)
-)  # fmt: skip
+# How likely a chat model's tokens are when it has a choice, and how often: (probability, weight).
+TYPICAL_SPREAD = ((0.9, 0.18), (0.7, 0.22), (0.5, 0.22), (0.3, 0.18), (0.15, 0.13), (0.05, 0.07))
 
 
 def only_winner(logits: Tensor, noise: Tensor) -> Tensor:
@@ -27,16 +25,6 @@ def only_winner(logits: Tensor, noise: Tensor) -> Tensor:
 def race(logits: Tensor, uniforms: Tensor) -> Tensor:
     """Token v has the clock -ln(u_v) and finishes at that over p_v. The first to finish wins."""
     return only_winner(logits, uniforms.log_().neg_().log_().neg_())
-
-
-def race_log_ratio(uniforms: list[Floats], shares: tuple[float, ...]) -> Floats:
-    """A token of probability p that won its race has u with the density u**(1/p - 1) / p."""
-    ratio = np.zeros(uniforms[0].shape)
-    for share, u in zip(shares, uniforms, strict=True):
-        log_u = np.log(np.maximum(u, 1e-30))
-        for p, weight in TYPICAL_SPREAD:
-            ratio += share * weight / p * np.exp((1 / p - 1) * log_u)
-    return np.log(ratio)
 
 
 class RaceScheme(TokenScheme):
@@ -64,8 +52,13 @@ class RaceScheme(TokenScheme):
     def null(self) -> Exponential:
         return Exponential(self.shares)
 
-    def log_ratio(self, contexts: Ids, tokens: Ids) -> Floats:
-        return race_log_ratio(self.uniforms(contexts, tokens), self.shares)
+    def ratio(self, contexts: Ids, tokens: Ids) -> Floats:
+        ratio = np.zeros(tokens.shape)
+        for share, u in zip(self.shares, self.uniforms(contexts, tokens), strict=True):
+            for p, weight in TYPICAL_SPREAD:
+                # The density of u for a token of probability p that won its race.
+                ratio += share * weight / p * u ** (1 / p - 1)
+        return ratio
 
 
 class Gumbel(RaceScheme):

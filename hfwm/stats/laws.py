@@ -33,14 +33,10 @@ class NullLaw(ABC):
     def weighted_log_tail(self, score: float, weights: Floats) -> float:
         """The same for one text, with each term multiplied by its weight."""
 
-    def log_ratio(self, evidence: Floats, share: Floats | float = 0.4) -> Floats:
-        """ln of a likelihood ratio, marked against unmarked, whose mean under this law is 1.
-
-        It supposes that a `share` of marked tokens follow this law tilted well upward, and that
-        the model was too sure of the others for them to carry anything.
-        """
-        t = self._bounded(1.3 / np.sqrt(self.variance))
-        return np.logaddexp(np.log1p(-share), np.log(share) + t * evidence - self.cumulant(t))
+    def ratio(self, evidence: Floats) -> Floats:
+        """The likelihood ratio of this law tilted well upward, against this law. Its mean is 1."""
+        t = self._bounded(np.asarray(1.3 / np.sqrt(self.variance)))
+        return np.exp(t * evidence - self.cumulant(t))
 
     def _bounded(self, t: Floats) -> Floats:
         return t

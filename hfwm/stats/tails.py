@@ -84,8 +84,13 @@ def lattice_tail(score: int, laws: Floats, counts: Floats) -> float:
         return float(_tail_at(t, cumulants, midpoint, lattice=True)[0])
     # Tilting moves the law's bulk to the score, where a Fourier transform resolves it well.
     tilted, cumulant = tilt(upward)
-    size = 2 ** int(40 * spread + 16 * len(values)).bit_length()
-    law_of_sum = np.fft.irfft((np.fft.rfft(tilted, size) ** counts[:, None]).prod(0), size)
+    size = 2 ** int(32 * spread + 16 * len(values)).bit_length()
+    spectra = np.fft.rfft(tilted, size)
+    # Complex powers are slow, and at most frequencies their product is too small to matter.
+    live = counts @ np.log(np.abs(spectra) + 1e-300) > -45
+    spectrum = np.zeros(len(live), complex)
+    spectrum[live] = (spectra[:, live] ** counts[:, None]).prod(0)
+    law_of_sum = np.fft.irfft(spectrum, size)
     above = np.arange(size // 2)
     tail = law_of_sum[(score + above) % size] @ np.exp(-upward * above)
     return min(0.0, float(cumulant[0] - upward[0] * score + np.log(max(tail, 1e-12))))

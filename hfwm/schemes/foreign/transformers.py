@@ -58,30 +58,30 @@ class TransformersGreenList(TransformersScheme):
             context_width=self.context_width + 1,
         )
 
-    def _seeds(self, contexts: Ids, tokens: Ids) -> tuple[Any, torch.Tensor, Ids, Ids]:
-        """A processor for this thread, the distinct n-grams, their seeds, and each token's."""
+    def _seedings(self, contexts: Ids, tokens: Ids) -> tuple[Any, torch.Tensor, Ids]:
+        """A processor for this thread, the distinct n-grams that seed it, and each token's."""
         processor = copy.copy(self._processor)
         processor.rng = torch.Generator(self.device)
         seeding = contexts if self.seeding_scheme == "lefthash" else np.hstack([contexts, tokens])
         distinct, which = np.unique(seeding, axis=0, return_inverse=True)
-        ngrams, seeds = torch.from_numpy(distinct).to(self.device), []
-        for ngram in ngrams:
-            processor.set_seed(ngram)
-            seeds.append(processor.rng.initial_seed() % 2**32)
-        return processor, ngrams, np.array(seeds, np.int64), which.ravel()
+        return processor, torch.from_numpy(distinct).to(self.device), which.ravel()
 
     def identity(self, contexts: Ids, tokens: Ids) -> Ids:
         require(
             not tokens.size or tokens.max() < self.vocab_size,
             "A token id is past vocab_size, which must be the writer's config.vocab_size.",
         )
-        _, _, seeds, which = self._seeds(contexts, tokens)
+        processor, ngrams, which = self._seedings(contexts, tokens)
+        seeds = np.zeros(len(ngrams), np.int64)
+        for index, ngram in enumerate(ngrams):
+            processor.set_seed(ngram)
+            seeds[index] = processor.rng.initial_seed() % 2**32
         seeds = seeds[which, None]
         # After token 0 the seed is 0 under every key, so all those tokens count as one.
         return np.hstack([seeds, tokens * (seeds != 0)])
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
-        processor, ngrams, _, which = self._seeds(contexts, tokens)
+        processor, ngrams, which = self._seedings(contexts, tokens)
         groups = np.split(np.argsort(which), np.cumsum(np.bincount(which)))
         evidence, green = np.zeros(tokens.shape), np.zeros(self.vocab_size, bool)
         for ngram, rows in zip(ngrams, groups, strict=False):
@@ -106,7 +106,9 @@ class TransformersSynthID(TransformersScheme):
 
     def check_parameters(self) -> None:
         super().check_parameters()
-        self._set("keys", tuple(Key.parse(key, warn=False) for key in self.keys))
+        # These keys are usually small, so a fingerprint of each would give them all away.
+        values = (Key.parse(key, warn=False).reveal() for key in self.keys)
+        self._set("keys", tuple(Key(value, fingerprint="hidden") for value in values))
         require(self.keys, "keys is empty.")
         require(1 < self.sampling_table_size <= 2**24, "sampling_table_size is out of range.")
 

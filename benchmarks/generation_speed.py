@@ -1,0 +1,115 @@
+"""How fast marking is, beside no watermark and transformers' own.
+
+python benchmarks/generation_speed.py [step] [schemes] [generate]
+"""
+
+import sys
+from functools import partial
+
+import torch
+import transformers as hf
+from common import (
+    KEY,
+    SAMPLING,
+    SMALL,
+    describe_machine,
+    heading,
+    load,
+    median_seconds,
+    row,
+)
+
+import hfwm
+from hfwm.hook.filters import Filters
+from hfwm.schemes import SCHEMES
+
+VOCABULARY = 151_936
+TOPICS = ["tides", "jazz", "bread", "chess", "glaciers", "bees", "Rome", "sleep"]
+
+
+def sampling_step(batch: int, spread: float, mark=None, processors=None, **settings):
+    """A step as `generate` runs it: the processors that it builds, softmax, and the draw."""
+    if processors is None:
+        config = hf.GenerationConfig(do_sample=True, watermarking_config=mark, **settings)
+        shape = hf.GPT2Config(vocab_size=VOCABULARY, n_embd=4, n_layer=1, n_head=1)
+        processors = hf.GPT2LMHeadModel(shape)._get_logits_processor(config, 0, device="cpu")
+    logits = spread * torch.randn(batch, VOCABULARY, generator=torch.Generator().manual_seed(0))
+
+    def step():
+        ids = torch.randint(VOCABULARY, (batch, 200))
+        return processors(ids, logits).softmax(-1).multinomial(1)
+
+    return step
+
+
+def compare(label: str, seconds: dict, unit: float) -> None:
+    marked = [seconds["TextSeal"], seconds["Kirchenbauer"]]
+    ratios = (" / ".join(f"{seconds[peer] / own:.2f}×" for own in marked) for peer in ARMS[:2])
+    row(label, *(f"{seconds[arm] * unit:.1f}" for arm in ARMS), *ratios)
+
+
+ARMS = [
+    "no watermark",
+    "transformers' green list",
+    "our filters, no mark",
+    "TextSeal",
+    "Kirchenbauer",
+]
+COLUMNS = [*ARMS, "against no watermark", "against the green list"]
+MARKS = [None, hf.WatermarkingConfig(), None, hfwm.TextSeal(KEY), hfwm.Kirchenbauer(KEY)]
+
+
+def step() -> None:
+    heading("A whole sampling step, ms", "Work", *COLUMNS)
+    for label, batch, spread, settings in [
+        ("batch 16", 16, 3, SAMPLING),
+        ("batch 1", 1, 3, SAMPLING),
+        ("batch 16, top-p alone", 16, 3, {"temperature": 0.7, "top_p": 0.9}),
+        ("the same, flat logits", 16, 1, {"temperature": 0.7, "top_p": 0.9}),
+        ("batch 16, min-p alone", 16, 3, {"temperature": 0.7, "min_p": 0.05}),
+        ("batch 16, no truncation", 16, 3, {"temperature": 0.7}),
+    ]:
+        arms = {
+            arm: sampling_step(batch, spread, mark, **settings)
+            for arm, mark in zip(ARMS, MARKS, strict=True)
+        }
+        arms[ARMS[2]] = sampling_step(batch, spread, processors=Filters(**settings))
+        compare(label, median_seconds(arms, 15), 1000)
+
+
+def schemes() -> None:
+    heading("Every scheme's step at batch 16", "Scheme", "ms", "against no watermark")
+    marks = {"no watermark": None, **{kind.__name__: kind(KEY) for kind in SCHEMES}}
+    marks["Kirchenbauer, selfhash"] = hfwm.Kirchenbauer(KEY, seeding="selfhash")
+    marks["transformers' SynthID"] = hf.SynthIDTextWatermarkingConfig(5, list(range(30)))
+    arms = {name: sampling_step(16, 3, mark, **SAMPLING) for name, mark in marks.items()}
+    seconds = median_seconds(arms, 9)
+    for name, own in seconds.items():
+        row(name, f"{own * 1000:.1f}", f"{seconds['no watermark'] / own:.2f}×")
+
+
+def generate() -> None:
+    model, tokenizer = load(SMALL)
+    pipe = hf.pipeline("text-generation", model=model, tokenizer=tokenizer)
+    heading(f"{SMALL}, ms for each of 32 new tokens, prefill included", "Work", *COLUMNS)
+    for interface, batch, rounds in [("generate", 32, 3), ("generate", 1, 7), ("pipeline", 32, 2)]:
+        prompts = [f"Some facts about {TOPICS[n % 8]}:" for n in range(batch)]
+        if interface == "pipeline":
+            run = partial(pipe, prompts, batch_size=batch)
+        else:
+            run = partial(model.generate, **tokenizer(prompts, padding=True, return_tensors="pt"))
+        run = partial(run, do_sample=True, min_new_tokens=32, max_new_tokens=32)
+        arms = {
+            arm: partial(run, watermarking_config=mark, **SAMPLING)
+            for arm, mark in zip(ARMS, MARKS, strict=True)
+        }
+        stock_off = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
+        arms[ARMS[2]] = partial(run, logits_processor=[Filters(**SAMPLING)], **stock_off)
+        compare(f"`{interface}`, batch {batch}", median_seconds(arms, rounds), 1000 / 32)
+
+
+if __name__ == "__main__":
+    describe_machine()
+    for part in (step, schemes, generate):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()

@@ -1,0 +1,156 @@
+"""How many tokens each test needs, and how it bears unseen writers, edits and damaged text.
+
+python benchmarks/power.py DATA CACHE
+"""
+
+import random
+import re
+import sys
+import textwrap
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+from answers import RUNS, answers, watermark
+from common import LARGE, SMALL, heading, load, row
+from markdown_it import MarkdownIt
+from readings import detector, remember_readings
+
+from hfwm.detection.reader import Reading
+from hfwm.schemes import SCHEMES
+from hfwm.schemes.gumbel import RaceScheme
+
+LENGTHS = [20, 40, 60, 80, 100, 130, 160, 200, 250, 300]
+
+
+def evidence(results) -> np.ndarray:
+    return -np.array([result.log10_p for result in results])
+
+
+def by_length(check, documents: list, prompts=None) -> np.ndarray:
+    """[lengths, documents] -log10 p. A causal reader's view of a prefix is a prefix of its view."""
+    reader = check._reader
+    if reader:
+        whole = reader.read(documents, prompts or [None] * len(documents))
+        starts = np.cumsum([0, *map(len, documents)])
+
+        def read_prefixes(prefixes: list, _) -> Reading:
+            spans = zip(starts, prefixes, strict=False)
+            return whole[np.concatenate([start + np.arange(len(ids)) for start, ids in spans])]
+
+        reader.read = read_prefixes
+    return np.array([evidence(check.detect_batch([ids[:n] for ids in documents])) for n in LENGTHS])
+
+
+def tokens_needed(curves: np.ndarray) -> float:
+    """Where the median -log10 p first reaches 6, by linear interpolation."""
+    return np.interp(6, np.maximum.accumulate(np.median(curves, 1)), LENGTHS, right=np.nan)
+
+
+def half_the_tokens(texts: list[str]) -> None:
+    wm, tokenizer = watermark("main"), load(LARGE)[1]
+    encoded = tokenizer(texts, add_special_tokens=False)["input_ids"]
+    documents = [np.array(ids[: LENGTHS[-1]]) for ids in encoded if len(ids) >= LENGTHS[-1]]
+    title = f"Tokens for a median p of 1e-6, {len(documents)} answers of {LENGTHS[-1]} or more"
+    heading(title, "Reader", "plain", "entropy, bare", "entropy", "replay", "entropy / replay")
+    resamples = np.random.default_rng(0).integers(len(documents), size=(1000, len(documents)))
+    plain = by_length(detector(wm, LARGE), documents)
+    for reader in (SMALL, LARGE):
+        # As published, the reader sees the bare text. Ours first sees a generic chat turn.
+        no_turn = [(tokenizer.bos_token_id,)] * len(documents)
+        bare = by_length(detector(wm, LARGE, reader, "entropy"), documents, no_turn)
+        entropy = by_length(detector(wm, LARGE, reader, "entropy"), documents)
+        replay = by_length(detector(wm, LARGE, reader), documents)
+        needed = [tokens_needed(curves) for curves in (plain, bare, entropy, replay)]
+        ratios = [tokens_needed(entropy[:, i]) / tokens_needed(replay[:, i]) for i in resamples]
+        low, high = np.nanpercentile(ratios, [5, 95])
+        ratio = f"{needed[2] / needed[3]:.2f} (90%: {low:.2f} to {high:.2f})"
+        row(reader, *(f"{n:.0f}" for n in needed), ratio)
+
+
+def edit_words(text: str, share: float, spare: list[str], rng: random.Random) -> str:
+    """Delete, replace or add to a share of the words, a third each."""
+
+    def edit(match: re.Match) -> str:
+        if rng.random() >= share:
+            return match[0]
+        return rng.choice(["", " " + rng.choice(spare), match[0] + " " + rng.choice(spare)])
+
+    return re.sub(r" \S+", edit, text)
+
+
+def compare_tests(label: str, name: str, texts: list[str], reader: str) -> None:
+    wm, writer = watermark(name), RUNS[name].writer
+    tests = ["plain", "entropy", "replay"][: 3 if isinstance(wm, RaceScheme) else 2]
+    results = [evidence(detector(wm, writer, reader, test).detect_batch(texts)) for test in tests]
+    cells = [f"{np.mean(own):.1f} ({np.mean(own >= 3):.0%})" for own in results]
+    tokens = np.mean([len(ids) for ids in load(writer)[1](texts)["input_ids"]])
+    row(label, len(texts), f"{tokens:.0f}", *[*cells, ""][:3])
+
+
+def unseen(data: Path, cache: Path, texts: list[str]) -> None:
+    columns = "Answers", "Mean tokens", "plain", "entropy", "replay"
+    heading(
+        "Mean -log10 p (and share flagged) in cases that the fit has not seen", "Case", *columns
+    )
+    for label, name, reader in [
+        ("temperature 0.3", "cold", SMALL),
+        ("temperature 1.2", "hot", SMALL),
+        ("Spanish prompts", "spanish", SMALL),
+        ("distilgpt2 writing, gpt2 reading", "distilgpt2", "openai-community/gpt2"),
+        ("135M writing, 360M reading", "TextSeal", LARGE),
+    ]:
+        compare_tests(label, name, answers(name, data, cache), reader)
+    spare, rng = " ".join(texts).split(), random.Random(0)
+    edited = [edit_words(text, 0.1, spare, rng) for text in texts[::2]]
+    compare_tests("10% of words edited", "main", edited, SMALL)
+    heading("Every scheme, the 135M model writing and reading", "Scheme", *columns)
+    for name in (kind.__name__ for kind in SCHEMES):
+        compare_tests(name, name, answers(name, data, cache), SMALL)
+
+
+def rendered(text: str) -> str:
+    """What copying from a chat window gives: no Markdown marks, and no list numbers."""
+    blocks = (
+        "".join(child.content or "\n" * child.type.endswith("break") for child in token.children)
+        if token.children
+        else token.content
+        for token in MarkdownIt().parse(text)
+    )
+    return "\n".join(filter(None, blocks))
+
+
+DAMAGE = {
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "NFD": lambda text: unicodedata.normalize("NFD", text),
+    "no-break spaces": lambda text: text.replace(" ", "\u00a0"),
+    "zero-width spaces": "\u200b".join,
+    "look-alike letters": lambda text: text.translate(str.maketrans("aceopxyAET", "асеорхуАЕТ")),
+    "copied from rendered Markdown": rendered,
+    "hard-wrapped at 72": lambda t: "\n".join(textwrap.fill(line, 72) for line in t.split("\n")),
+}
+
+
+def damaged(english: list[str], spanish: list[str]) -> None:
+    heading("Share of the clean text's -log p kept", "Damage", "English", "Spanish")
+    check = detector(watermark("main"), LARGE)
+    for name, damage in DAMAGE.items():
+        shares = (
+            evidence(check.detect_batch(map(damage, texts))).sum()
+            / evidence(check.detect_batch(texts)).sum()
+            for texts in (english, spanish)
+        )
+        row(name, *(f"{share:.1%}" for share in shares))
+
+
+def main(data: Path, cache: Path) -> None:
+    remember_readings(cache)
+    texts = answers("main", data, cache)
+    half_the_tokens(texts)
+    unseen(data, cache, texts)
+    damaged(texts, answers("spanish", data, cache))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,136 @@
+import hashlib
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+
+import hfwm
+from hfwm.cli import main
+from hfwm.schemes import SCHEMES
+from tests.helpers import KEY, PROSE, generate, tiny
+
+
+@pytest.fixture(scope="module")
+def model_folder(tmp_path_factory, tokenizer, word_ids):
+    model, folder = tiny(), tmp_path_factory.mktemp("model")
+    model.generation_config.suppress_tokens = sorted(set(range(1024)) - set(word_ids))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, and returns its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr("sys.argv", ["hfwm", *map(str, arguments)])
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as caught:
+            main()
+        return caught.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def marked(tmp_path, model_folder, writer, tokenizer):
+    wm = hfwm.TextSeal(KEY)
+    wm.save(tmp_path / "wm.json", model_folder)
+    return tokenizer.decode(generate(writer, wm, n=100)[0])
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_keygen_generate_detect(run, model_folder, scheme):
+    assert (
+        run("keygen", "--scheme", scheme.__name__, "--tokenizer", model_folder, "-o", "w")[0] == 0
+    )
+    assert type(hfwm.load("w")) is scheme
+    # keygen's key is random, and a test must not be.
+    scheme(KEY).save("w", model_folder, overwrite=True)
+    _, text, _ = run("generate", "-w", "w", "--model", model_folder, "--seed", 0, "Hello")
+    code, out, _ = run("detect", "-w", "w", stdin=text.encode())
+    assert (code, out.split()[0]) == (0, "watermarked")
+
+
+def test_keygen_takes_parameters_and_never_prints_the_key(run):
+    _, out, err = run(
+        "keygen", "-o", "w", "--set", "alpha=0.5", "--set", "deduplicate_contexts=all"
+    )
+    wm = hfwm.load("w")
+    assert (wm.alpha, wm.deduplicate_contexts) == (0.5, "all")
+    assert str(wm.secret.reveal()) not in out + err
+
+
+def test_json_lines_and_a_bad_file_among_good_ones(run, marked, tmp_path, tokenizer):
+    files = {"a": f"\ufeff{marked}".encode(), "b": marked.encode("utf-16"), "c": PROSE.encode()}
+    for name, data in (files | {"d": b"caf\xe9", "e": b""}).items():
+        (tmp_path / name).write_bytes(data)
+    code, out, err = run("detect", "-w", "wm.json", "--json", *"abcdef")
+    rows = [json.loads(line) for line in out.splitlines()]
+    verdicts = [(row["file"], row["verdict"]) for row in rows]
+    assert verdicts == [("a", "watermarked"), ("c", "not_detected"), ("e", "inconclusive")]
+    assert rows[0]["text_sha256"] == hashlib.sha256(files["a"]).hexdigest()
+    assert rows[1].items() >= hfwm.Detector(hfwm.load("wm.json")).detect(PROSE).to_dict().items()
+    assert code == 2
+    assert [line.split(": ")[2] for line in err.splitlines()] == ["b", "d", "f"]
+
+
+def test_several_watermarks_a_model_and_locate(run, marked, model_folder):
+    hfwm.Gumbel(KEY + 1).save("old.json")
+    arguments = ["detect", "-w", "old.json", "-w", "wm.json", "--model", model_folder, "--locate"]
+    text = (PROSE[:2000] + marked).encode()
+    row = json.loads(run(*arguments, "--json", stdin=text)[1])
+    assert (row["watermark"], row["test"], row["watermarks_tried"]) == ("wm.json", "replay", 2)
+    assert row["regions"][0]["start"] == pytest.approx(2000, abs=80)
+    out = run(*arguments, stdin=text)[1]
+    assert "by wm.json" in out
+    assert f"characters {row['regions'][0]['start']} to" in out
+
+
+def test_text_stays_text_in_the_terminal(run, marked):
+    text = "[bold]x[/bold] :smile: \x1b]0;title\x07 \x9b2J \u202e end"
+    _, out, _ = run("detect", "-w", "wm.json", "--show", stdin=text.encode())
+    assert "[bold]x[/bold] :smile:" in out
+    assert not set(out) & set("\x1b\x07\x9b\u202e")
+
+
+def test_demo(run, model_folder):
+    code, out, _ = run("demo", "--model", model_folder, "--max-new-tokens", 80)
+    unmarked, marked = out.split("With TextSeal")
+    assert (code, unmarked.count("tokens scored"), marked.count(": watermarked")) == (0, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["keygen", "-o", "wm.json"], "--overwrite"),
+        (["keygen", "-o", "no/w"], "does not exist"),
+        (["keygen", "-o", "w", "--scheme", "x"], "textseal"),
+        (["keygen", "-o", "w", "--set", "beta=1"], "alpha"),
+        (["detect", "-w", "missing.json"], "missing.json: No such file"),
+        (["detect", "-w", "bare.json"], "--tokenizer"),
+        (["detect", "-w", "wm.json", "--fpr", "2"], "fpr"),
+        (["detect", "-w", "wm.json", "."], "directory"),
+        (["generate", "-w", "wm.json", "--model", "./nothing/here", "Hi"], "nothing/here"),
+        (["generate", "-w", "wm.json", "--model", "m", " "], "empty"),
+        (["generate", "-w", "wm.json", "--model", "m", "--temperature", "0", "Hi"], "above 0"),
+    ],
+)
+def test_errors_exit_with_2_and_name_the_cause(run, marked, arguments, message):
+    hfwm.Gumbel(KEY).save("bare.json")
+    code, out, err = run(*arguments)
+    assert (code, out) == (2, "")
+    assert message in err
+    assert "Traceback" not in err
+
+
+@pytest.mark.parametrize("command", [[], ["detect"]])
+def test_help_needs_no_torch(command):
+    python = [sys.executable, "-X", "importtime", "-m", "hfwm"]
+    done = subprocess.run([*python, *command, "--help"], capture_output=True, text=True, check=True)
+    assert "watermark" in done.stdout
+    assert "torch" not in done.stderr

@@ -1,0 +1,67 @@
+"""The README, the docs and the examples run as written."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import hfwm
+from tests.helpers import KEY, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder_with_a_fixed_key(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = iter(range(KEY, KEY + 99))
+    monkeypatch.setattr(hfwm, "new_key", lambda: next(made))
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_blocks(page, capsys):
+    torch.manual_seed(0)
+    exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
+    if page.name == "README.md":
+        assert capsys.readouterr().out.startswith("watermarked")
+
+
+@pytest.mark.real
+def test_command_line_page():
+    [script] = blocks(ROOT / "docs" / "command-line.md", "sh")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    out = subprocess.check_output(["bash", "-ec", script], env=environment, text=True)
+    assert re.fullmatch(r'Wrote .*\nstory.txt: .*\n\{.*"test": "replay".*\}\n', out)
+
+
+@pytest.mark.real
+def test_quickstart(capsys):
+    runpy.run_path(ROOT / "examples" / "quickstart.py")
+    out = capsys.readouterr().out
+    assert out.count("verdict='watermarked'") == 2
+    assert "Marked: characters" in out
+
+
+def test_the_documented_file_loads(tmp_path):
+    (tmp_path / "wm.json").write_text(blocks(ROOT / "docs" / "formats.md", "json")[0])
+    assert hfwm.load(tmp_path / "wm.json") == hfwm.TextSeal(KEY)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]

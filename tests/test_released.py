@@ -1,0 +1,40 @@
+"""What users stored must open in every later release. Add fixtures here; never change them."""
+
+import json
+
+import pytest
+
+import hfwm
+from tests.helpers import ROOT, SCHEMES, SMALL_MODEL
+
+FOLDER = ROOT / "tests" / "fixtures" / "format-1"
+MARKED = json.loads((FOLDER / "marked.json").read_text())
+
+
+def test_every_scheme_has_a_fixture():
+    assert SCHEMES.keys() <= MARKED["ids"].keys()
+
+
+@pytest.mark.parametrize("name", MARKED["ids"])
+def test_stored_files_still_read_stored_ids(name, tmp_path):
+    wm, stored = hfwm.load(FOLDER / f"{name}.json"), MARKED["ids"][name]
+    result = hfwm.Detector(wm).detect(stored["ids"])
+    assert (result.n_scored, result.key_fingerprint) == (stored["n_scored"], stored["fingerprint"])
+    assert (result.score, result.log10_p) == pytest.approx((stored["score"], stored["log10_p"]))
+    wm.save(tmp_path / "again.json")
+    assert hfwm.load(tmp_path / "again.json") == wm
+
+
+def test_a_passphrase_keeps_its_key():
+    assert hfwm.Gumbel(MARKED["passphrase"]).secret.reveal() == int(MARKED["stretched"])
+
+
+@pytest.mark.real
+def test_stored_text_is_still_detected(real):
+    wm, stored = hfwm.load(FOLDER / "pinned.json"), MARKED["text"]
+    assert wm.pin.name == SMALL_MODEL
+    plain = hfwm.Detector(wm).detect(stored["text"])
+    assert plain.log10_p == pytest.approx(stored["log10_p"])
+    assert (
+        hfwm.Detector(wm, model=real[0]).detect(stored["text"]).log10_p < 1.3 * plain.log10_p < -5
+    )
