@@ -48,12 +48,15 @@ def watermark(name: str):
     return getattr(hfwm, RUNS[name].scheme)(KEY)
 
 
+def prompts_of(name: str, data: Path) -> list[str]:
+    return sorted(RUNS[name].prompts or unseen_prompts(data)[-RUNS[name].answers :], key=len)
+
+
 def answers(name: str, data: Path, cache: Path) -> list[str]:
     run, path = RUNS[name], cache / f"{name}.json"
     if not path.exists():
         model, tokenizer = load(run.writer)
-        prompts = run.prompts or unseen_prompts(data)[-run.answers :]
-        prompts, texts = sorted(prompts, key=len), []
+        prompts, texts = prompts_of(name, data), []
         torch.manual_seed(0)
         for start in range(0, len(prompts), 48):
             inputs = encode_prompts(tokenizer, prompts[start : start + 48])

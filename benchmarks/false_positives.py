@@ -18,8 +18,9 @@ from scipy import stats
 
 import hfwm
 from hfwm.detection.checker import LOCALIZERS
-from hfwm.detection.documents import encode, source
+from hfwm.detection.documents import encode
 from hfwm.detection.evidence import EntropyEvidence, PlainEvidence
+from hfwm.detection.inputs import source
 from hfwm.detection.replay import ReplayEvidence
 from hfwm.detection.selection import select
 

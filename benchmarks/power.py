@@ -11,7 +11,7 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
-from answers import RUNS, answers, watermark
+from answers import RUNS, answers, prompts_of, watermark
 from common import LARGE, SMALL, heading, load, row
 from markdown_it import MarkdownIt
 from readings import detector, remember_readings
@@ -47,12 +47,22 @@ def tokens_needed(curves: np.ndarray) -> float:
     return np.interp(6, np.maximum.accumulate(np.median(curves, 1)), LENGTHS, right=np.nan)
 
 
-def half_the_tokens(texts: list[str]) -> None:
+def half_the_tokens(texts: list[str], prompts: list[str]) -> None:
     wm, tokenizer = watermark("main"), load(LARGE)[1]
     encoded = tokenizer(texts, add_special_tokens=False)["input_ids"]
     documents = [np.array(ids[: LENGTHS[-1]]) for ids in encoded if len(ids) >= LENGTHS[-1]]
+    prompts = [p for p, ids in zip(prompts, encoded, strict=True) if len(ids) >= LENGTHS[-1]]
     title = f"Tokens for a median p of 1e-6, {len(documents)} answers of {LENGTHS[-1]} or more"
-    heading(title, "Reader", "plain", "entropy, bare", "entropy", "replay", "entropy / replay")
+    heading(
+        title,
+        "Reader",
+        "plain",
+        "entropy, bare",
+        "entropy",
+        "replay",
+        "entropy / replay",
+        "replay, prompted",
+    )
     resamples = np.random.default_rng(0).integers(len(documents), size=(1000, len(documents)))
     plain = by_length(detector(wm, LARGE), documents)
     for reader in (SMALL, LARGE):
@@ -61,11 +71,12 @@ def half_the_tokens(texts: list[str]) -> None:
         bare = by_length(detector(wm, LARGE, reader, "entropy"), documents, no_turn)
         entropy = by_length(detector(wm, LARGE, reader, "entropy"), documents)
         replay = by_length(detector(wm, LARGE, reader), documents)
+        prompted = by_length(detector(wm, LARGE, reader), documents, prompts)
         needed = [tokens_needed(curves) for curves in (plain, bare, entropy, replay)]
         ratios = [tokens_needed(entropy[:, i]) / tokens_needed(replay[:, i]) for i in resamples]
         low, high = np.nanpercentile(ratios, [5, 95])
         ratio = f"{needed[2] / needed[3]:.2f} (90%: {low:.2f} to {high:.2f})"
-        row(reader, *(f"{n:.0f}" for n in needed), ratio)
+        row(reader, *(f"{n:.0f}" for n in needed), ratio, f"{tokens_needed(prompted):.0f}")
 
 
 def edit_words(text: str, share: float, spare: list[str], rng: random.Random) -> str:
@@ -147,7 +158,7 @@ def damaged(english: list[str], spanish: list[str]) -> None:
 def main(data: Path, cache: Path) -> None:
     remember_readings(cache)
     texts = answers("main", data, cache)
-    half_the_tokens(texts)
+    half_the_tokens(texts, prompts_of("main", data))
     unseen(data, cache, texts)
     damaged(texts, answers("spanish", data, cache))
 

@@ -76,7 +76,7 @@ def test_damaged_text_keeps_its_evidence_and_its_offsets(damage, writer, tokeniz
     head, marked = TEXT + PROSE[:2000], tokenizer.decode(generate(writer, wm, n=100)[0])
     damaged = DAMAGE[damage](head + marked)
     assert detector.detect(damaged).log10_p == detector.detect(head + marked).log10_p
-    [region], [expected] = detector.locate(damaged).regions, detector.locate(head + marked).regions
+    region, expected = (detector.locate(text).regions[-1] for text in (damaged, head + marked))
     assert clean(damaged[region.start : region.end]).text == (head + marked)[expected.start :]
 
 

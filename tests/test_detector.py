@@ -45,7 +45,7 @@ def test_continuous_p_values_are_uniform():
 
 
 def test_a_text_scores_the_same_alone_and_in_a_batch(wm, tokenizer, monkeypatch):
-    monkeypatch.setattr("hfwm.detection.documents.GROUP_LENGTH", 5000)
+    monkeypatch.setattr("hfwm.detection.inputs.GROUP_LENGTH", 5000)
     texts = [PROSE[7 * n : 12 * n] for n in range(100)] + [random_ids(30), []]
     detector = hfwm.Detector(wm, tokenizer)
     assert detector.detect_batch(texts) == [detector.detect(text) for text in texts]

@@ -39,7 +39,8 @@ def test_python_blocks(page, capsys):
 @pytest.mark.real
 def test_command_line_page():
     [script] = blocks(ROOT / "docs" / "command-line.md", "sh")
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}
     out = subprocess.check_output(["bash", "-ec", script], env=environment, text=True)
     assert re.fullmatch(r'Wrote .*\nstory.txt: .*\n\{.*"test": "replay".*\}\n', out)
 

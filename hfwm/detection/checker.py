@@ -14,7 +14,8 @@ from hfwm.detection.evidence import EntropyEvidence, Evidence, PlainEvidence
 from hfwm.detection.posterior import posterior
 from hfwm.detection.reader import Reader, Reading
 from hfwm.detection.replay import ReplayEvidence, fitted_score
-from hfwm.detection.selection import COUNTED, REASONS, Selection, select
+from hfwm.detection.selection import Selection, select
+from hfwm.detection.units import explainer
 from hfwm.results.detection import Detection, Region, Unit
 from hfwm.schemes.base import TokenScheme
 from hfwm.schemes.gumbel import RaceScheme
@@ -24,9 +25,6 @@ from hfwm.version import __version__
 from hfwm.vocabulary import fingerprint
 
 LOCALIZERS = {"posterior": posterior, "cover": cover}
-# A shade pools this many tokens, so that a view does not spell out the green list.
-SHADE_WINDOW = np.ones(5)
-SHADE_Z_SCORES = (0.8, 1.6, 2.6)
 CAVEAT = (
     "With so short a context, the false-positive rate of one key can be far from fpr, which is "
     "its average over keys. Measure it for your key on text of your own."
@@ -57,7 +55,7 @@ class Checker:
             "watermarks_tried": n_tried,
             "tokenizer": tokenizer and tokenizer.name_or_path,
             "tokenizer_fingerprint": tokenizer and fingerprint(tokenizer),
-            "reader": reader.name if reader and self.test != "plain" else None,
+            "reader": reader.name if reader else None,
             "versions": _versions(self.test),
         }
 
@@ -69,7 +67,7 @@ class Checker:
         if some.any():
             log_p[some] = evidence.log_tails(scores[some], starts[some], stops[some])
         figures = zip(*(a.tolist() for a in (log_p, scores, z_scores, stops - starts)), strict=True)
-        explain = _explainer(documents, selection, evidence)
+        explain = explainer(documents, selection, evidence)
         return [
             self._result(document, partial(explain, index), *own)
             for index, (document, own) in enumerate(zip(documents, figures, strict=True))
@@ -84,14 +82,12 @@ class Checker:
             # The first marked token's context belongs to the passage too.
             firsts = selection.rows[[first for first, _, _ in passages]] - self.scheme.context_width
             firsts = np.maximum(firsts, np.append(0, lasts + 1)[:-1])
-            starts, ends = (
-                document.spans(firsts)[:, 0].tolist(),
-                document.spans(lasts)[:, 1].tolist(),
-            )
+            starts = document.spans(firsts)[:, 0].tolist()
+            ends = document.spans(lasts)[:, 1].tolist()
             own_log10_p = (self._log10(own) for _, _, own in passages)
             regions = list(map(Region, starts, ends, own_log10_p))
         score, z_score = (float(total[0]) for total in _totals(evidence, selection))
-        explain = partial(_explainer([document], selection, evidence), 0)
+        explain = partial(explainer([document], selection, evidence), 0)
         return self._result(document, explain, log_p, score, z_score, n_scored, regions, method)
 
     def _gather(
@@ -170,30 +166,3 @@ def _totals(evidence: Evidence, selection: Selection) -> tuple[Floats, Floats]:
         row[some] = np.add.reduceat(terms, selection.bounds[:-1][some])
     scores, means, variances = sums
     return scores, (scores - means) / np.sqrt(np.maximum(variances, 1e-12))
-
-
-def _explainer(
-    documents: list[Document], selection: Selection, evidence: Evidence
-) -> Callable[[int], list[Unit]]:
-    """Results keep this function, so it holds on to no more than units need, and not the key."""
-    status, starts, bounds = selection.status, selection.starts, selection.bounds
-    terms = evidence.values, evidence.means, evidence.variances
-
-    def explain(index: int) -> list[Unit]:
-        codes = status[starts[index] : starts[index + 1]]
-        values, means, variances = (term[bounds[index] : bounds[index + 1]] for term in terms)
-        all_values, shades = np.zeros(len(codes)), np.zeros(len(codes), int)
-        if len(values):
-            excess, spread = (
-                np.convolve(x, SHADE_WINDOW)[2:-2] for x in (values - means, variances)
-            )
-            all_values[codes == COUNTED] = values
-            shades[codes == COUNTED] = np.digitize(excess / np.sqrt(spread + 1e-12), SHADE_Z_SCORES)
-        spans = documents[index].spans(np.arange(len(codes)))
-        columns = (array.tolist() for array in (spans, codes, shades, all_values))
-        return [
-            Unit(start, end, code == COUNTED, REASONS[code], shade, value)
-            for (start, end), code, shade, value in zip(*columns, strict=True)
-        ]
-
-    return explain

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hfwm.detection.checker import LOCALIZERS, Checker
-from hfwm.detection.documents import Document, Source, encode, groups, source, with_prompt
+from hfwm.detection.documents import Document, encode
+from hfwm.detection.inputs import Source, groups, source, with_prompt
 from hfwm.detection.reader import Reader, Reading
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import TokenScheme

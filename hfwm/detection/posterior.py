@@ -18,6 +18,8 @@ CHAINS = (
     (0.5, 0.1, 1e-4, 3e-3),  # few long passages
     (0.3, 0.1, 1e-3, 1e-2),  # several short ones
 )
+# Unmarked stretches often pass a posterior of a half by luck, but seldom get this far.
+LOWEST_PEAK = 0.75
 SHARE_WEIGHTS = (0.9, 0.1)  # the prior weights of `Evidence.marked_shares`
 
 
@@ -37,10 +39,14 @@ def posterior(evidence: Evidence, log_fpr: float) -> tuple[float, list[Passage]]
     log_p = min(0.0, -float(log_total))
     if log_p > log_fpr:
         return log_p, []
-    marked = np.exp(log_weights - log_total) @ np.stack([chances for _, chances in runs]) > 0.5
-    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2).tolist()
+    marked = np.exp(log_weights - log_total) @ np.stack([chances for _, chances in runs])
+    edges = np.flatnonzero(np.diff(marked > 0.5, prepend=False, append=False)).reshape(-1, 2)
+    peak = min(LOWEST_PEAK, marked.max())
+    passages = [(a, b) for a, b in edges.tolist() if marked[a:b].max() >= peak]
     log_spans = math.log(n * (n + 1) / 2)
-    return log_p, [(a, b, min(0.0, evidence.log_tail(slice(a, b)) + log_spans)) for a, b in edges]
+    return log_p, [
+        (a, b, min(0.0, evidence.log_tail(slice(a, b)) + log_spans)) for a, b in passages
+    ]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hfwm.detection.documents import Prompt
+from hfwm.detection.inputs import Prompt
 from hfwm.models import open_model
 from hfwm.vocabulary import fingerprint, open_tokenizer
 

@@ -111,15 +111,11 @@ class LoopMarker(LogitsProcessor):
         self.steps_without_answer = 0
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        length = self.marker.prompt_length
-        if self.finds_prompt and (
-            self.prompt is None or not input_ids[:, :length].equal(self.prompt)
-        ):
-            self.prompt, length = input_ids.clone(), input_ids.shape[1]
-            self.marker = replace(self.marker, prompt_length=length)
-        self.steps_without_answer = (
-            0 if input_ids.shape[1] > length else self.steps_without_answer + 1
-        )
+        if self.finds_prompt and not self._continues(input_ids):
+            self.prompt = input_ids.clone()
+            self.marker = replace(self.marker, prompt_length=input_ids.shape[1])
+        has_answer = input_ids.shape[1] > self.marker.prompt_length
+        self.steps_without_answer = 0 if has_answer else self.steps_without_answer + 1
         if self.steps_without_answer == 8:
             warnings.warn(
                 "Nothing is being marked, because step after step brings no ids past the prompt. "
@@ -127,3 +123,6 @@ class LoopMarker(LogitsProcessor):
                 stacklevel=2,
             )
         return self.marker(input_ids, scores)
+
+    def _continues(self, input_ids: Tensor) -> bool:
+        return self.prompt is not None and input_ids[:, : self.prompt.shape[1]].equal(self.prompt)
