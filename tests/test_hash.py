@@ -32,8 +32,8 @@ def test_uniforms_match_vllm_bit_for_bit(array):
 def test_every_uniform_rounds_as_in_float64():
     top = np.arange(2**24)
     expected = ((top + 1) / (2**24 + 1)).astype(np.float32)
-    assert np.array_equal(philox.to_uniform(top << 8), expected)
-    assert np.array_equal(philox.to_uniform(torch.from_numpy(top << 8)), expected)
+    assert np.array_equal(philox.to_uniform(top.astype(np.float32)), expected)
+    assert np.array_equal(philox.to_uniform(torch.from_numpy(top).float()), expected)
 
 
 def test_derived_keys_match_vllm():
@@ -73,8 +73,14 @@ def test_the_path_for_other_devices_gives_the_same_words(key, width, seed):
     contexts = torch.randint(2**31, (3, width), generator=generator)
     tokens = torch.randint(2**31, (3, 37), generator=generator)
     high, low = divmod(key, 2**32)
-    on_device = philox.words_on_device(contexts, tokens, low, high)
+    on_device = philox.hash_on_device(torch.tensor([[low, high]]), contexts, tokens)
     assert on_device.equal(philox.words(Key(key), contexts, tokens))
+
+
+def test_hashing_the_whole_vocabulary_equals_hashing_it_piecemeal():
+    contexts, tokens = torch.arange(12).view(3, 4), torch.arange(1003).expand(3, -1)
+    backwards = philox.words(Key(KEY), contexts, tokens.flip(1))
+    assert philox.words(Key(KEY), contexts, tokens).equal(backwards.flip(1))
 
 
 def test_every_scheme_keeps_its_tensors_on_their_device(wm):

@@ -16,6 +16,7 @@ Bias = Callable[[Tensor, Tensor], Tensor]
 
 GROUP = 32
 SORTABLE = 2048
+USUAL_NUCLEUS = 1024
 BINS, BINS_PER_NAT = 2048, 64
 
 
@@ -72,10 +73,9 @@ class Filters:
     def survivors(self, scores: Tensor, bias: Bias | None = None, most: float = 0) -> Candidates:
         """Filter [rows, vocabulary] scores, after a `bias` that adds from 0 to `most` to each."""
         candidates = self._top_k(scores, bias, most)
-        # Here and in `_top_k`, NaN is kept, so that a broken model fails as it does unmarked.
+        # Every cut keeps NaN, so that a broken model fails as it does unmarked.
         if self.top_p is not None and self.top_p < 1:
-            floor = _nucleus_floor(candidates.logits, self.top_p)
-            candidates = candidates.only(~(candidates.logits < floor))
+            candidates = _top_p(candidates, self.top_p)
         if self.min_p:
             probs = candidates.logits.softmax(1)
             candidates = candidates.only(~(probs < self.min_p * probs.amax(1, keepdim=True)))
@@ -124,23 +124,33 @@ def _largest(scores: Tensor, width: int) -> Candidates:
     return Candidates(tokens, scores.gather(1, tokens))
 
 
-def _nucleus_floor(logits: Tensor, top_p: float) -> Tensor:
-    """[rows, width] -> [rows, 1], the smallest logit that top-p keeps."""
-    probs, peak = logits.softmax(1), logits.amax(1, keepdim=True)
-    mass_below: Tensor | float = 0.0
-    if logits.shape[1] > SORTABLE:
-        # A histogram of the mass tells roughly where the cut is. Only that band gets sorted.
-        bins = (peak - logits).mul_(BINS_PER_NAT).nan_to_num_(0).clamp_(max=BINS - 1).long()
-        mass = probs.new_zeros(len(probs), BINS).scatter_add_(1, bins, probs)
-        # Stepping over empty bins, take one to spare on each side against rounding.
-        rank = (mass > 0).cumsum(1)
-        cut = rank.gather(1, (mass.cumsum(1) < top_p).sum(1, keepdim=True).clamp(max=BINS - 1))
-        first = (rank < cut - 1).sum(1, keepdim=True)
-        below = bins >= (rank <= cut + 1).sum(1, keepdim=True)
-        mass_below = probs.where(below, 0).sum(1, keepdim=True)
-        tokens, logits = Candidates.everything(logits).only((bins >= first) & ~below)
-        probs = probs.gather(1, tokens).where(logits > -torch.inf, 0)
+def _top_p(candidates: Candidates, top_p: float) -> Candidates:
+    logits, probs = candidates.logits, candidates.logits.softmax(1)
+    if logits.shape[1] <= SORTABLE:
+        return candidates.only(~(logits < _floor(logits, probs, 1 - top_p)))
+    columns, head = _largest(logits, USUAL_NUCLEUS)
+    head_probs = probs.gather(1, columns)
+    floor = _floor(head, head_probs, head_probs.sum(1, keepdim=True) - top_p)
+    if (floor > head.amin(1, keepdim=True)).all():
+        return Candidates(candidates.tokens.gather(1, columns), head).only(head >= floor)
+
+    # The law is flat. A histogram of its mass tells roughly where the cut is, and only that
+    # band gets sorted: the cut's bin and, against rounding, the next filled bin on each side.
+    depths = (logits.amax(1, keepdim=True) - logits).mul_(BINS_PER_NAT)
+    bins = depths.nan_to_num_(0).clamp_(max=BINS - 1).long()
+    mass = probs.new_zeros(len(probs), BINS).scatter_add_(1, bins, probs)
+    rank = (mass > 0).cumsum(1)
+    cut = rank.gather(1, (mass.cumsum(1) < top_p).sum(1, keepdim=True).clamp(max=BINS - 1))
+    above = depths < (rank < cut - 1).sum(1, keepdim=True)
+    below = depths >= (rank <= cut + 1).sum(1, keepdim=True)
+    columns, band = Candidates.everything(logits).only(~(above | below))
+    band_probs = probs.gather(1, columns).where(band > -torch.inf, 0)
+    floor = _floor(band, band_probs, 1 - top_p - probs.mul_(below).sum(1, keepdim=True))
+    return candidates.only(~(logits < floor))
+
+
+def _floor(logits: Tensor, probs: Tensor, spare: Tensor | float) -> Tensor:
+    """[rows, 1], the smallest logit left after dropping, from the bottom, a mass up to `spare`."""
     ascending, order = logits.sort()
-    dropped = probs.gather(1, order).cumsum(1) + mass_below <= 1 - top_p
-    dropped |= ascending == -torch.inf
+    dropped = (probs.gather(1, order).cumsum(1) <= spare) | (ascending == -torch.inf)
     return ascending.gather(1, dropped[:, :-1].sum(1, keepdim=True))

@@ -4,6 +4,7 @@ The arithmetic is written once, on int64, with operators alone. On the CPU Numba
 scalars. On any other device the same functions run on torch tensors.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numba
@@ -20,19 +21,21 @@ MASK = 0xFFFFFFFF
 
 Array = TypeVar("Array", Tensor, NDArray[Any])
 Words = tuple[Any, Any, Any, Any]
+# Plain functions that compiled code can call too. Inlining them lets the loops be vectorized.
+inlined = register_jitable(forceinline=True)
 
 
 def _multiply(word: Any, constant: int) -> Any:
     return (word & MASK) * constant
 
 
-@overload(_multiply)
+@overload(_multiply, jit_options={"forceinline": True})
 def _multiply_compiled(word, constant):  # type: ignore[no-untyped-def]
     # The product overflows int64. Tensors wrap around, but compiled code must be told to.
     return lambda word, constant: np.int64(np.uint64(word & MASK) * np.uint64(constant))
 
 
-@register_jitable
+@inlined
 def philox(x0: Any, x1: Any, x2: Any, x3: Any, k0: Any, k1: Any) -> Words:
     for _ in range(10):
         # Only the low 32 bits of each word count, so the rest is masked off when it matters.
@@ -42,8 +45,8 @@ def philox(x0: Any, x1: Any, x2: Any, x3: Any, k0: Any, k1: Any) -> Words:
     return x0 & MASK, x1 & MASK, x2 & MASK, x3 & MASK
 
 
-@register_jitable
-def _absorb(context: Any, k0: int, k1: int) -> Words:
+@inlined
+def _absorb(context: Any, k0: Any, k1: Any) -> Words:
     width = len(context)
     s0, s1, s2, s3 = 0x574D4358, width, 0, 0
     for at in range(0, width, 4):
@@ -58,8 +61,8 @@ def _absorb(context: Any, k0: int, k1: int) -> Words:
     return s0, s1, s2, s3
 
 
-@register_jitable
-def _word(state: Words, token: Any, k0: int, k1: int) -> Any:
+@inlined
+def _word(state: Words, token: Any, k0: Any, k1: Any) -> Any:
     s0, s1, s2, s3 = state
     w0, w1, w2, w3 = philox(token >> 2, s0, s1, s2, k0 ^ s3, k1 ^ 0x574D544B)
     odd, upper = -(token & 1), -((token >> 1) & 1)  # all ones or all zeros
@@ -68,40 +71,56 @@ def _word(state: Words, token: Any, k0: int, k1: int) -> Any:
 
 
 @numba.njit(cache=True, nogil=True)
-def _words_on_cpu(contexts: Any, tokens: Any, k0: int, k1: int, out: Any) -> None:
-    for row in range(tokens.shape[0]):
-        state = _absorb(contexts[row], k0, k1)
-        for column in range(tokens.shape[1]):
-            out[row, column] = _word(state, tokens[row, column], k0, k1)
+def _hash_on_cpu(halves: Any, contexts: Any, tokens: Any, shift: int, out: Any) -> None:
+    """`halves` and `tokens` have a row for each context, or one row for all."""
+    for row in range(len(contexts)):
+        k0, k1 = halves[min(row, len(halves) - 1)]
+        own, state = tokens[min(row, len(tokens) - 1)], _absorb(contexts[row], k0, k1)
+        for column in range(len(own)):
+            out[row, column] = _word(state, own[column], k0, k1) >> shift
 
 
-def words_on_device(contexts: Tensor, tokens: Tensor, k0: int, k1: int) -> Tensor:
-    return _word(_absorb(contexts.long().T[:, :, None], k0, k1), tokens.long(), k0, k1)
+def hash_on_device(halves: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
+    k0, k1 = halves.T[:, :, None]
+    state = _absorb(contexts.long().T[:, :, None], k0, k1)
+    return _word(state, tokens.long(), k0, k1)
+
+
+def _hash(halves: Any, contexts: Any, tokens: Any, shift: int, dtype: str) -> Any:
+    if isinstance(tokens, Tensor):
+        if tokens.device.type != "cpu":
+            word = hash_on_device(torch.as_tensor(halves, device=tokens.device), contexts, tokens)
+            return (word >> shift).to(getattr(torch, dtype))
+        return torch.from_numpy(_hash(halves, contexts.numpy(), tokens.numpy(), shift, dtype))
+    out = np.empty(tokens.shape, dtype)
+    arrays = halves, contexts, tokens if tokens.strides[0] else tokens[:1]
+    # One memory layout, so that one compiled version serves every caller.
+    _hash_on_cpu(*(np.require(array, np.int64, ["C", "W"]) for array in arrays), shift, out)
+    return out
+
+
+def _halves(*keys: Key) -> list[tuple[int, int]]:
+    return [divmod(key.reveal(), 2**32)[::-1] for key in keys]
 
 
 def words(key: Key, contexts: Array, tokens: Array) -> Array:
     """[rows, width] contexts and [rows, candidates] tokens -> a keyed 32-bit word each."""
-    k1, k0 = divmod(key.reveal(), 2**32)
-    if isinstance(tokens, Tensor):
-        if tokens.device.type != "cpu":
-            return words_on_device(contexts, tokens, k0, k1)
-        return torch.from_numpy(words(key, contexts.numpy(), tokens.numpy()))
-    out = np.empty(tokens.shape, np.int64)
-    # One memory layout, so that one compiled version serves every caller.
-    contexts, tokens = (np.require(array, np.int64, ["C", "W"]) for array in (contexts, tokens))
-    _words_on_cpu(contexts, tokens, k0, k1, out)
-    return out
-
-
-def to_uniform(word: Array) -> Array:
-    """float32(((word >> 8) + 1) / (2**24 + 1)), without the float64 that some devices lack."""
-    top = word >> 8
-    value: Any = top.float() if isinstance(top, Tensor) else top.astype(np.float32)
-    value += 1
-    value *= 2**-24 - 2**-48
-    return value
+    return _hash(_halves(key), contexts, tokens, 0, "int64")
 
 
 def uniforms(key: Key, contexts: Array, tokens: Array) -> Array:
     """As `words`, but float32 strictly between 0 and 1."""
-    return to_uniform(words(key, contexts, tokens))
+    return to_uniform(_hash(_halves(key), contexts, tokens, 8, "float32"))
+
+
+def routed_uniforms(keys: Sequence[Key], route: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
+    """As `uniforms`, with each row under the key that its entry of `route` picks."""
+    halves = torch.tensor(_halves(*keys), device=route.device)[route]
+    return to_uniform(_hash(halves, contexts, tokens, 8, "float32"))
+
+
+def to_uniform(top_24_bits: Any) -> Any:
+    """float32((bits + 1) / (2**24 + 1)), in place, without the float64 that some devices lack."""
+    top_24_bits += 1
+    top_24_bits *= 2**-24 - 2**-48
+    return top_24_bits

@@ -18,7 +18,7 @@ TYPICAL_SPREAD = ((0.9, 0.18), (0.7, 0.22), (0.5, 0.22), (0.3, 0.18), (0.15, 0.1
 
 def only_winner(logits: Tensor, noise: Tensor) -> Tensor:
     """Rule out all but the largest of logits + noise. Ties go to the lowest id."""
-    winner = noise.add_(logits).argmax(1, keepdim=True)
+    winner = noise.add_(logits).max(1, keepdim=True).indices
     return torch.full_like(logits, -torch.inf).scatter_(1, winner, logits.gather(1, winner))
 
 

@@ -37,9 +37,8 @@ class TextSeal(TwoKeyScheme):
         require(0 <= self.alpha <= 1, "alpha must be from 0 to 1.")
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        second_key = torch.rand(len(logits), 1, device=logits.device) < self.alpha
-        words_a, words_b = (philox.words(key, contexts, tokens) for key in self.hash_keys)
-        return race(logits, philox.to_uniform(torch.where(second_key, words_b, words_a)))
+        route = (torch.rand(len(logits), device=logits.device) < self.alpha).long()
+        return race(logits, philox.routed_uniforms(self.hash_keys, route, contexts, tokens))
 
     @property
     def shares(self) -> tuple[float, ...]:
