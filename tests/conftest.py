@@ -8,7 +8,9 @@ from tests.helpers import CORPUS, KEY, SCHEMES, SMALL_MODEL, tiny
 
 # The tests run in two processes, and their models are too small to gain from threads.
 torch.set_num_threads(1)
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
+)
 settings.load_profile("seeded")
 
 

@@ -12,10 +12,10 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
-_INVISIBLE = regex.compile(
-    r"[\ufeff\u2060-\u2064\u00ad\u034f\u180e]"
-    # These scripts mark the ends of words with a zero-width space.
-    r"|\u200b(?<![\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}].)"
+_INVISIBLE = "\ufeff\u2060\u2061\u2062\u2063\u2064\u00ad\u034f\u180e"
+# These scripts mark the ends of words with a zero-width space.
+_REMOVABLE = regex.compile(
+    rf"[{_INVISIBLE}]|\u200b(?<![\p{{Thai}}\p{{Lao}}\p{{Khmer}}\p{{Myanmar}}].)"
 )
 # Joiners and direction marks mean something beside emoji, and in Arabic, Hebrew and Indic text.
 _JOINERS = regex.compile(r"[\u200c-\u200f]+")
@@ -56,13 +56,16 @@ def clean(text: str, start: int = 0) -> CleanText:
     shifts: list[Shifts] = [([0], [start])] if start else []
     if text.isascii() and "\r" not in text:
         return CleanText(text, tuple(shifts))
-    text = _shorten(_INVISIBLE, lambda match: "", text, shifts)
+    # Looking for single characters is many times faster than any pattern, so that comes first.
+    if any(character in text for character in _INVISIBLE + "\u200b"):
+        text = _shorten(_REMOVABLE, lambda match: "", text, shifts)
     if any(joiner in text for joiner in "\u200c\u200d\u200e\u200f"):
         text = _shorten(_JOINERS, _keep_if_meant, text, shifts)
-    text = _shorten(_CR_OF_CRLF, lambda match: "", text, shifts)
+    if "\r" in text:
+        text = _shorten(_CR_OF_CRLF, lambda match: "", text, shifts)
     for odd, plain in _SAME_LENGTH.items():
         text = text.replace(odd, plain)
-    if _MIXED_WORD.search(text):
+    if any(letter in text for letter in _LOOKALIKES) and _MIXED_WORD.search(text):
         text = _undo_lookalikes(text)
     if not unicodedata.is_normalized("NFC", text):
         text = _shorten(_DECOMPOSED, lambda m: unicodedata.normalize("NFC", m[0]), text, shifts)

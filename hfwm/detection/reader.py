@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from hfwm.detection.inputs import Prompt
 from hfwm.models import open_model
@@ -15,6 +16,7 @@ from hfwm.vocabulary import fingerprint, open_tokenizer
 N_RIVALS = 16
 # Logits exist for one pass at a time, so this bounds the memory whatever the text's length.
 TOKENS_PER_PASS = 1024
+ROWS_IN_CACHE = 32
 # A chat model expects answers, not bare text. This stands in for an unknown prompt.
 GENERIC_PROMPT = "Please answer my question."
 
@@ -133,12 +135,18 @@ class Reader:
         ids = ids.clamp(max=self.vocabulary_size - 1)  # tokens added after the reader was trained
         logits = self.model(input_ids=ids[:, :-1], use_cache=False).logits
         for row, window in enumerate(windows):
-            stop = len(window.ids)
-            start = stop - window.n_new
-            tokens = ids[row, start:stop, None]
-            log_probs = logits[row, start - 1 : stop - 1].float().log_softmax(-1).clamp_(min=-80)
-            out = reading[window.first_row : window.first_row + window.n_new]
-            out.log_prob[:] = log_probs.gather(1, tokens)[:, 0].cpu()
-            out.entropy[:] = -log_probs.exp().mul_(log_probs).sum(-1).cpu()
-            best = log_probs.scatter_(1, tokens, -torch.inf).topk(N_RIVALS)
-            out.rivals[:], out.rival_log_probs[:] = best.indices.cpu(), best.values.cpu()
+            new = slice(len(window.ids) - window.n_new, len(window.ids))
+            tokens, predictions = ids[row, new], logits[row, new.start - 1 : new.stop - 1]
+            for at in range(0, window.n_new, ROWS_IN_CACHE):
+                rows = slice(at, at + ROWS_IN_CACHE)
+                _summarize(predictions[rows], tokens[rows, None], reading[window.first_row + at :])
+
+
+def _summarize(logits: Tensor, tokens: Tensor, out: Reading) -> None:
+    """Fill the first rows of `out`."""
+    out = out[: len(tokens)]
+    log_probs = logits.float().log_softmax(-1).clamp_(min=-80)
+    out.log_prob[:] = log_probs.gather(1, tokens)[:, 0].cpu()
+    out.entropy[:] = -log_probs.exp().mul_(log_probs).sum(-1).cpu()
+    best = log_probs.scatter_(1, tokens, -torch.inf).topk(N_RIVALS)
+    out.rivals[:], out.rival_log_probs[:] = best.indices.cpu(), best.values.cpu()
