@@ -138,8 +138,8 @@ class Reader:
             new = slice(len(window.ids) - window.n_new, len(window.ids))
             tokens, predictions = ids[row, new], logits[row, new.start - 1 : new.stop - 1]
             for at in range(0, window.n_new, ROWS_IN_CACHE):
-                rows = slice(at, at + ROWS_IN_CACHE)
-                _summarize(predictions[rows], tokens[rows, None], reading[window.first_row + at :])
+                part = slice(at, at + ROWS_IN_CACHE)
+                _summarize(predictions[part], tokens[part, None], reading[window.first_row + at :])
 
 
 def _summarize(logits: Tensor, tokens: Tensor, out: Reading) -> None:
