@@ -26,7 +26,9 @@ def test_a_marked_answer_is_found_behind_a_long_prompt(wm, writer, model, tokeni
     assert (result.is_watermarked, result.localizer) == (True, method)
     assert min(region.log10_p for region in result.regions) < -3
     truth = range(len(before), len(before) + len(marked))
-    assert overlap(result.regions, truth) > (0.7 if method == "posterior" else 0.4)
+    # Under Unigram most of the human tokens are repeats, so few are left to place an edge.
+    is_sharp = method == "posterior" and wm.context_width > 0
+    assert overlap(result.regions, truth) > (0.7 if is_sharp else 0.4)
 
 
 @pytest.mark.parametrize("method", METHODS)

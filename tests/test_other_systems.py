@@ -135,7 +135,8 @@ def test_meta_detection():
 @pytest.mark.parametrize("name", CONFIGS)
 def test_text_that_transformers_marked(model, name):
     config = CONFIGS[name](KEY)
-    ids = generate(model, config, n=120, top_k=0, no_repeat_ngram_size=1)[0].tolist()
+    # Its selfhash only marks the 40 likeliest tokens.
+    ids = generate(model, config, n=120, top_k=40, no_repeat_ngram_size=1)[0].tolist()
     wm = hfwm.from_transformers(config, vocab_size=1024)
     assert wm == hfwm.from_transformers(config.to_dict(), vocab_size=1024)
     assert hfwm.Detector(wm).detect(ids).is_watermarked
