@@ -39,7 +39,8 @@ class Detector:
         fpr: float = 1e-3,
         test: str | None = None,
     ) -> None:
-        self.watermarks = tuple(wm) if isinstance(wm, list | tuple) else (wm,)
+        schemes: Any = tuple(wm) if isinstance(wm, list | tuple) else (wm,)
+        self.watermarks: tuple[TokenScheme, ...] = schemes
         if not self.watermarks or not all(isinstance(w, TokenScheme) for w in self.watermarks):
             raise TypeError(
                 "Detector takes a watermark or a list of them. Open files by hfwm.load."
@@ -53,7 +54,6 @@ class Detector:
             tokenizer = model  # the model goes unused, but its name still says which tokenizer
         self.tokenizer = None if tokenizer is None else open_tokenizer(tokenizer)
         self._reader: Reader | None = None
-        schemes: Any = self.watermarks
         tokenizers = _tokenizers_for(schemes, self.tokenizer)
         if model is not None and test != "plain":
             self._reader = reader = Reader(model, tokenizers[0])
@@ -122,9 +122,7 @@ class Detector:
     def __reduce__(self) -> tuple[Any, ...]:
         # Unlike a pickled watermark, this holds the keys: worker processes need them.
         # Naming each class makes the worker import it, in case it is the user's own.
-        files = [
-            (type(wm), reveal_as_json(wm, wm.pin)) for wm in (c.scheme for c in self._checkers)
-        ]
+        files = [(type(wm), reveal_as_json(wm, wm.pin)) for wm in self.watermarks]
         model = self._reader.model if self._reader else None
         return _unpickle, (files, self.tokenizer, model, self.fpr, self._test)
 
