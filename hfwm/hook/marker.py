@@ -45,10 +45,14 @@ class Marker(LogitsProcessor):
     encoder_ids: Tensor | None = None
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        return self.candidates(input_ids, scores).spread(scores.shape[1])
+
+    def candidates(self, input_ids: Tensor, scores: Tensor) -> Candidates:
+        """The marked law to draw from, without the tokens that are ruled out."""
         scheme, scores = self.scheme, scores.float()
         context_start = input_ids.shape[1] - scheme.context_width
         if context_start < self.prompt_length:
-            return self.filters(input_ids, scores)
+            return self.filters.survivors(scores)
         input_ids = input_ids.to(scores.device)
         contexts = input_ids[:, context_start:]
         plain = self._plain_rows(input_ids, contexts, scores)[:, None]
@@ -57,12 +61,12 @@ class Marker(LogitsProcessor):
             return torch.where(plain, logits, scheme.reweight(contexts, tokens, logits))
 
         if scheme.early_bias is not None:
-            return self.filters.survivors(scores, mark, scheme.early_bias).spread(scores.shape[1])
+            return self.filters.survivors(scores, mark, scheme.early_bias)
         survivors = self.filters.survivors(scores)
         if survivors.logits.shape == scores.shape:
             # Another filter or a grammar may already have ruled most tokens out.
             survivors = survivors.only(survivors.logits != -torch.inf)
-        return Candidates(survivors.tokens, mark(*survivors)).spread(scores.shape[1])
+        return Candidates(survivors.tokens, mark(*survivors))
 
     def _plain_rows(self, input_ids: Tensor, contexts: Tensor, scores: Tensor) -> Tensor:
         """[rows], true where this step is left to ordinary sampling."""

@@ -11,12 +11,13 @@ Verdict = Literal["watermarked", "not_detected", "inconclusive"]
 
 @dataclass(frozen=True, slots=True)
 class Unit:
-    """One token. `start` and `end` are characters of the text as given, or positions for ids."""
+    """A token or sentence. `start` and `end` are characters of the text, or positions for ids."""
 
     start: int
     end: int
     counted: bool
-    # Why it was not counted: "context", "repeat", "skipped" or "certain".
+    # Why it was not counted: "context", "repeat", "skipped" or "certain" for a token, and
+    # "first" or "same cluster" for a sentence.
     reason: str | None
     # 0 to 3: how far the evidence stands above chance. Coarse enough to show.
     shade: int
@@ -43,7 +44,7 @@ class Detection:
         p_value: The chance, over a random key, that text written independently of it scores as
             high. Where this rounds to 0, `log10_p` still holds it.
         score: The test's statistic, and `z_score` its standard score.
-        n_scored: How many tokens counted.
+        n_scored: How many tokens or sentences counted, as `unit` says.
         regions: The marked passages, from `locate`, whose method is in `localizer`.
         watermark_index: Which of the detector's watermarks this is about.
         caveat: Set where one key's false-positive rate can stray far from `fpr`.
@@ -64,6 +65,7 @@ class Detection:
     caveat: str | None = field(repr=False)
     text_sha256: str = field(repr=False)
     provenance: dict[str, Any] = field(repr=False, hash=False)
+    unit: Literal["token", "sentence"] = field(default="token", repr=False)
     _explain: Callable[[], list[Unit]] | None = field(default=None, repr=False, compare=False)
 
     @property

@@ -21,7 +21,7 @@ def format_p(log10_p: float) -> str:
 
 
 def verdict_line(result: Detection) -> Text:
-    figures = f"p = {format_p(result.log10_p)}, {result.n_scored} tokens scored"
+    figures = f"p = {format_p(result.log10_p)}, {result.n_scored} {result.unit}s scored"
     if result.is_watermarked:
         match = f"{result.scheme}, key {result.key_fingerprint}"
         return Text.assemble(("watermarked", "bold blue"), f" ({figures}; {match})")

@@ -1,0 +1,1 @@
+"""Sentences and their meaning: splitting, encoding and centroids."""
