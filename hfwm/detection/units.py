@@ -1,17 +1,41 @@
-"""Lays a batch's evidence out token by token, when a result is asked for its units."""
+"""Lays evidence out by token or by sentence, when a result is asked for its units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from hfwm.detection.documents import Document
 from hfwm.detection.evidence import Evidence
-from hfwm.detection.selection import COUNTED, REASONS, Selection
+from hfwm.detection.selection import REASONS, Selection
 from hfwm.results.detection import Unit
+from hfwm.stats.tails import Floats
 
-# A shade pools this many tokens, so that a view does not spell out the green list.
-SHADE_WINDOW = np.ones(5)
+# A shade pools this many counted units, so that a view does not spell out the green list. The
+# pools do not overlap: each step of a sliding window would tell what came in and what went out.
+POOL = 5
 SHADE_Z_SCORES = (0.8, 1.6, 2.6)
+
+
+def lay_out(
+    spans: Any, reasons: Sequence[str | None], values: Floats, means: Floats, variances: Floats
+) -> list[Unit]:
+    """Every unit has a span and a reason. Those that count have None, and the three terms."""
+    counted = np.array([reason is None for reason in reasons], bool)
+    shades, evidence = np.zeros(len(counted), int), np.zeros(len(counted))
+    evidence[counted], excess = values, values - means
+    if n_pools := len(values) // POOL:
+        pools = np.minimum(np.arange(len(values)) // POOL, n_pools - 1)
+        pooled = _z(np.bincount(pools, excess), np.bincount(pools, variances))
+        shades[counted] = np.digitize(pooled, SHADE_Z_SCORES)[pools]
+    running = np.append(0, _z(excess.cumsum(), variances.cumsum()))[counted.cumsum()]
+    starts, ends = np.reshape(spans, (-1, 2)).T.tolist()
+    figures = shades.tolist(), evidence.tolist(), running.tolist()
+    return list(map(Unit, starts, ends, counted.tolist(), reasons, *figures))
+
+
+def _z(excess: Any, variance: Any) -> Floats:
+    return excess / np.sqrt(np.maximum(variance, 1e-12))
 
 
 def explainer(
@@ -22,20 +46,8 @@ def explainer(
     terms = evidence.values, evidence.means, evidence.variances
 
     def explain(index: int) -> list[Unit]:
-        codes = status[starts[index] : starts[index + 1]]
-        values, means, variances = (term[bounds[index] : bounds[index + 1]] for term in terms)
-        all_values, shades = np.zeros(len(codes)), np.zeros(len(codes), int)
-        if len(values):
-            excess, spread = (
-                np.convolve(x, SHADE_WINDOW)[2:-2] for x in (values - means, variances)
-            )
-            all_values[codes == COUNTED] = values
-            shades[codes == COUNTED] = np.digitize(excess / np.sqrt(spread + 1e-12), SHADE_Z_SCORES)
-        spans = documents[index].spans(np.arange(len(codes)))
-        columns = (array.tolist() for array in (spans, codes, shades, all_values))
-        return [
-            Unit(start, end, code == COUNTED, REASONS[code], shade, value)
-            for (start, end), code, shade, value in zip(*columns, strict=True)
-        ]
+        reasons = [REASONS[code] for code in status[starts[index] : starts[index + 1]].tolist()]
+        spans = documents[index].spans(np.arange(len(reasons)))
+        return lay_out(spans, reasons, *(term[bounds[index] : bounds[index + 1]] for term in terms))
 
     return explain

@@ -23,6 +23,8 @@ class Unit:
     shade: int
     # As secret as the key, since it is computed from the exact keyed numbers.
     evidence: float = field(repr=False)
+    # The z-score of the text up to here. Its steps are as secret as the evidence.
+    running_z: float = field(default=0.0, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,8 @@ class Detection:
     provenance: dict[str, Any] = field(repr=False, hash=False)
     unit: Literal["token", "sentence"] = field(default="token", repr=False)
     _explain: Callable[[], list[Unit]] | None = field(default=None, repr=False, compare=False)
+    # What the spans point into: the text as given or, for ids, a way to spell each position.
+    _text: str | Callable[[], list[str]] = field(default="", repr=False, compare=False)
 
     @property
     def is_watermarked(self) -> bool:
@@ -95,7 +99,7 @@ class Detection:
         return {"is_watermarked": self.is_watermarked, **result, **provenance}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_explain", "units")}
+        return {k: v for k, v in vars(self).items() if k not in ("_explain", "_text", "units")}
 
     def __deepcopy__(self, memo: object) -> "Detection":
         return self
