@@ -1,4 +1,6 @@
-"""The stated limit on input, kept here so that it can be checked without importing torch."""
+"""The stated limits on input, kept here so that they can be checked without importing torch."""
 
 MAX_LENGTH = 20_000_000
 TOO_LONG = f"A document may have {MAX_LENGTH:,} characters or ids at most. Split it."
+# One row of a table as it is saved. JSON may spend six characters on one.
+MAX_ROW_LENGTH = 7 * MAX_LENGTH

@@ -6,7 +6,6 @@ from rich.panel import Panel
 from typer import Argument, Option
 
 import hfwm
-from hfwm.cli.generate import answer
 from hfwm.cli.streams import console
 from hfwm.results import terminal
 
@@ -21,7 +20,10 @@ def demo(
     seed: Annotated[int | None, Option(help="Fixes the draws. The key is always new.")] = None,
 ) -> None:
     """Answer a prompt without and with a watermark, under a throwaway key, and check both."""
+    import torch
+
     from hfwm.models import open_model
+    from hfwm.strategies.answers import answers
     from hfwm.vocabulary import open_tokenizer
 
     out = console()
@@ -35,7 +37,8 @@ def demo(
     settings = {"max_new_tokens": max_new_tokens, "temperature": 0.8, "top_p": 0.95}
     for title, mark in (("Without the watermark", None), ("With TextSeal", wm)):
         with out.status(f"{title}: writing"):
-            text = answer(writer, tokenizer, prompt, seed, watermarking_config=mark, **settings)
+            torch.manual_seed(torch.seed() if seed is None else seed)
+            [text] = answers(writer, tokenizer, [prompt], mark, **settings)
         result = detector.detect(text)
         out.print(Panel(terminal.coloured(text, result), title=title), soft_wrap=False)
         out.print("From the text alone:", terminal.verdict_line(result))

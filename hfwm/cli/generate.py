@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -22,7 +22,10 @@ def generate(
     seed: Annotated[int | None, Option(help="Makes the run repeatable.")] = None,
 ) -> None:
     """Answer a prompt with marked text. Only the answer is printed."""
+    import torch
+
     from hfwm.models import open_model
+    from hfwm.strategies.answers import answers
     from hfwm.vocabulary import open_tokenizer
 
     if not temperature > 0:
@@ -33,12 +36,13 @@ def generate(
     wm = hfwm.load(watermark)
     tokenizer = open_tokenizer(model)
     wm.for_marking(tokenizer)
-    text = answer(
-        open_model(model),
+    writer = open_model(model)
+    torch.manual_seed(torch.seed() if seed is None else seed)
+    [text] = answers(
+        writer,
         tokenizer,
-        prompt,
-        seed,
-        watermarking_config=wm,
+        [prompt],
+        wm,
         max_new_tokens=max_new_tokens,
         temperature=temperature,
         top_k=top_k,
@@ -48,28 +52,3 @@ def generate(
         print(printable(text))
     else:
         sys.stdout.buffer.write(text.encode() + b"\n")
-
-
-def answer(model: Any, tokenizer: Any, prompt: str, seed: int | None, **settings: Any) -> str:
-    import torch
-
-    if tokenizer.chat_template:
-        turn = [{"role": "user", "content": prompt}]
-        inputs = tokenizer.apply_chat_template(
-            turn, add_generation_prompt=True, return_tensors="pt"
-        )
-    else:
-        inputs = tokenizer(prompt, return_tensors="pt")
-    start = 0 if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
-    window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    if window and start + settings["max_new_tokens"] > window:
-        raise ValueError(
-            f"The prompt's {start} tokens and --max-new-tokens do not fit the model's {window}."
-        )
-    torch.manual_seed(torch.seed() if seed is None else seed)
-    ids = model.generate(
-        **inputs.to(model.device), do_sample=True, num_beams=1, tokenizer=tokenizer, **settings
-    )
-    return tokenizer.decode(
-        ids[0, start:], skip_special_tokens=True, clean_up_tokenization_spaces=False
-    )

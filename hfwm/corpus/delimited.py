@@ -1,0 +1,87 @@
+"""Reads CSV as spreadsheets save it: any common separator, titles and empty rows."""
+
+import csv
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import IO
+
+from hfwm.corpus.columns import Columns, MissingColumnError
+from hfwm.corpus.tables import HEAD, Table, checked, numbered_lines
+from hfwm.limits import MAX_ROW_LENGTH, TOO_LONG
+
+
+def delimited(file: IO[bytes], columns: Columns) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_LENGTH))
+    lines = numbered_lines(file)
+    separator, header = _header(lines, columns)
+    places = [header.index(name) if name in header else None for name in columns.among(header)]
+    needed = max(filter(None, places), default=0) + 1
+    for number, cells in _cells(lines, separator):
+        if isinstance(cells, str):
+            yield f"line {number}: {cells}"
+        elif not any(map(str.strip, cells)):
+            continue
+        elif len(cells) < needed or any(map(str.strip, cells[len(header) :])):
+            yield f"line {number}: {len(cells)} cells, where the header has {len(header)}"
+        else:
+            yield [None if place is None else cells[place] for place in places]
+
+
+def _header(lines: Iterator[tuple[int, str]], columns: Columns) -> tuple[str, list[str]]:
+    """The first line that names the columns, and the separator under which it does."""
+    widest: dict[str, list[str]] = {separator: [] for separator in ",;\t|"}
+    for _, line in islice(lines, HEAD):
+        for separator in widest:
+            cells = next(csv.reader([line[:1_000_000]], delimiter=separator, skipinitialspace=True))
+            filled = list(filter(str.strip, cells))
+            # A header is wider than a title above it. A row of data that says "text" is not.
+            if len(filled) > len(widest[separator]) or len(cells) == 1 == len(widest[separator]):
+                with suppress(MissingColumnError):
+                    columns.among(cells)
+                    # A lone column has no separator, and its commas may go unquoted.
+                    return separator if len(cells) > 1 else "\x1f", cells
+            widest[separator] = max(widest[separator], filled, key=len)
+    # The caller's search of these fails too, and its message lists them.
+    return ",", max(widest.values(), key=len)
+
+
+def _cells(
+    lines: Iterator[tuple[int, str]], separator: str
+) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row's first line, and its cells or its fault."""
+    taken: list[tuple[int, str]] = []
+    again: deque[tuple[int, str]] = deque()
+    read_twice = length = 0
+
+    def feed() -> Iterator[str]:
+        nonlocal length
+        while line := again.popleft() if again else next(lines, None):
+            taken.append(line)
+            if (length := length + len(line[1])) > MAX_ROW_LENGTH:
+                raise csv.Error(TOO_LONG)
+            yield line[1]
+
+    while True:
+        try:
+            for cells in csv.reader(feed(), delimiter=separator, strict=True):
+                try:
+                    checked("".join(cells))
+                    yield taken[0][0], cells
+                except ValueError as error:
+                    yield taken[0][0], str(error)
+                taken, length = [], 0
+            return
+        except csv.Error as error:
+            first, last = taken[0][0], taken[-1][0]
+            problem = TOO_LONG if length > MAX_ROW_LENGTH else f"a stray quote ({error})"
+            # An open quote swallows the rows after it. They get one more try, which keeps the
+            # work linear.
+            if first > read_twice or first == last:
+                again.extendleft(reversed(taken[1:]))
+                read_twice = max(read_twice, last - 1)
+            else:
+                problem += f", up to line {last}"
+            yield first, problem
+            taken, length = [], 0
