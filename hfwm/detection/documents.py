@@ -24,6 +24,8 @@ class Document:
     encoding: Any = None
     # For ids: where each stood in the row as given.
     positions: Ids | range | None = None
+    # The text before its clean-up, which `spans` index.
+    given: str | None = None
 
     def spans(self, tokens: Ids) -> Ids:
         """[n, 2], where these tokens are in the input as given."""
@@ -93,9 +95,12 @@ def _encode_texts(texts: list[Source], tokenizer: Any, offsets: bool) -> Iterato
     else:
         encodings = [None] * len(plain)
         rows = tokenizer(plain, add_special_tokens=False, verbose=False)["input_ids"]
-    for row, digest, clean_text, encoding in zip(rows, digests, cleaned, encodings, strict=True):
+    for item, row, digest, own, encoding in zip(
+        texts, rows, digests, cleaned, encodings, strict=True
+    ):
         ids = np.fromiter(row, np.int64, len(row))
-        yield Document(ids, digest, clean_text, tokenizer, encoding if offsets else None)
+        kept = encoding if offsets else None
+        yield Document(ids, digest, own, tokenizer, kept, given=str(item.content))
 
 
 @lru_cache(maxsize=8)
