@@ -13,6 +13,8 @@ from typing import Any
 from torch import Tensor
 from transformers.generation.logits_process import LogitsProcessor, LogitsProcessorList
 
+IN_GENERATE = ("prepared_logits_processor", "input_ids_length", "inputs_tensor")
+
 
 @dataclass(frozen=True)
 class GenerateCall:
@@ -47,8 +49,7 @@ def calls_running(frame: FrameType) -> tuple[GenerateCall, GenerateCall] | None:
     iterated = frame.f_locals.get("self")
     if not isinstance(iterated, LogitsProcessorList):
         return None
-    names = ("prepared_logits_processor", "input_ids_length", "inputs_tensor")
-    found = (GenerateCall.read(outer, *names) for outer in _outward(frame, "generate"))
+    found = (GenerateCall.read(outer, *IN_GENERATE) for outer in _outward(frame, "generate"))
     calls = (call for call in found if call)
     inner = next(calls, None)
     if inner is None or inner.processors is not iterated:
@@ -59,11 +60,22 @@ def calls_running(frame: FrameType) -> tuple[GenerateCall, GenerateCall] | None:
     return (inner, outer) if outer else None
 
 
+def call_delegating(processors: list[Any]) -> tuple[GenerateCall | None, Any]:
+    """The call that handed these processors to a strategy, and the streamer that it kept back."""
+    for frame in _outward(sys._getframe(), "generate"):
+        call = GenerateCall.read(frame, *IN_GENERATE)
+        if call and call.processors is processors:
+            return call, frame.f_locals.get("streamer")
+    return None, None
+
+
 def find_tokenizer() -> Any:
-    """The running call's `tokenizer=`, or else its pipeline's, or else None."""
+    """The running call's `tokenizer=`, or else its strategy's or its pipeline's, or else None."""
     for frame in _outward(sys._getframe(), "generate", "_forward"):
         if frame.f_code.co_name == "generate":
-            tokenizer = frame.f_locals.get("generation_mode_kwargs", {}).get("tokenizer")
+            of_strategy = getattr(frame.f_locals.get("custom_generate"), "tokenizer", None)
+            given = frame.f_locals.get("generation_mode_kwargs", {})
+            tokenizer = given.get("tokenizer", of_strategy)
         else:
             tokenizer = getattr(frame.f_locals.get("self"), "tokenizer", None)
         if tokenizer is not None:

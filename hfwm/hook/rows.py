@@ -1,0 +1,170 @@
+"""Sequences being continued, with what the model has computed of them."""
+
+from copy import copy, deepcopy
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers.cache_utils import DynamicCache, DynamicLayer
+from transformers.generation.utils import ALL_CACHE_NAMES
+from transformers.utils import ModelOutput
+
+# Models that learn where a token stands from `position_ids` and the attention mask alone.
+BRANCHING = {"gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"}
+
+
+class Rows:
+    """The model reads new tokens only when `logits` is asked for.
+
+    So a fork of rows that have been read shares that work, and a fork of unread ones repeats it.
+
+    Attributes:
+        ids: [rows, length], prompts included.
+        origins: For each row, the row of `generate`'s batch that it continues.
+    """
+
+    def __init__(self, model: Any, ids: Tensor, model_kwargs: dict[str, Any]) -> None:
+        self.model, self.ids, self.kwargs = model, ids, dict(model_kwargs)
+        self.origins = list(range(len(ids)))
+        self.prompt_length = ids.shape[1]
+        self._logits: Tensor | None = None
+        self._read: int | None = None  # how many of the ids the cache holds
+
+    @property
+    def cache(self) -> Any:
+        return next((self.kwargs[name] for name in ALL_CACHE_NAMES if name in self.kwargs), None)
+
+    def logits(self) -> Tensor:
+        """[rows, vocabulary], for the next token."""
+        if self._logits is None:
+            self._logits = self._forward().to(self.ids.device, torch.float32, copy=True)
+        return self._logits
+
+    def extend(self, tokens: Tensor) -> None:
+        """Append [rows, any] tokens."""
+        # Recurrent layers take one token at a time once they have a state.
+        if tokens.shape[1] > 1 and self._read is not None and not self._attends_only():
+            for column in tokens.split(1, dim=1):
+                self.logits()
+                self.extend(column)
+            return
+        self.ids, self._logits = torch.cat([self.ids, tokens], 1), None
+        self.kwargs = self.model._update_model_kwargs_for_generation(
+            ModelOutput(), self.kwargs, self.model.config.is_encoder_decoder, tokens.shape[1]
+        )
+
+    def keep(self, rows: list[int]) -> None:
+        """Go on with these rows, in this order. A row may be named many times."""
+        if rows == list(range(len(self.ids))):
+            return
+        index = torch.tensor(rows, device=self.ids.device)
+        self.kwargs = {name: self._pick(name, value, index) for name, value in self.kwargs.items()}
+        if hasattr(self.cache, "reorder_cache"):
+            self.cache.reorder_cache(index)
+        elif self.cache is not None:
+            self.kwargs = {k: v for k, v in self.kwargs.items() if k not in ALL_CACHE_NAMES}
+            self._read = None
+        self._keep_own(rows)
+
+    def fork(self, rows: list[int]) -> Self:
+        """As `keep`, on a copy."""
+        twin = copy(self)
+        twin.kwargs = {
+            k: deepcopy(v) if k in ALL_CACHE_NAMES else v for k, v in self.kwargs.items()
+        }
+        twin.keep(rows)
+        return twin
+
+    def branch(self, count: int) -> "Rows":
+        """`count` copies of one row, which share its cache where the model allows."""
+        config, cache = self.model.config, self.cache
+        if (
+            self._logits is not None
+            and config.model_type in BRANCHING
+            and config._attn_implementation in ("sdpa", "eager")
+            and type(cache) is DynamicCache
+            and not cache.offloading
+            and all(type(layer) is DynamicLayer for layer in cache.layers)
+            and "token_type_ids" not in self.kwargs
+        ):
+            return Branches(self.fork([0]), count)
+        return self.fork([0] * count)
+
+    def _attends_only(self) -> bool:
+        layers = getattr(getattr(self.cache, "self_attention_cache", self.cache), "layers", None)
+        return layers is not None and not any(hasattr(layer, "conv_states") for layer in layers)
+
+    def _keep_own(self, rows: list[int]) -> None:
+        self.ids, self.origins = self.ids[rows], [self.origins[row] for row in rows]
+        self._logits = None if self._logits is None else self._logits[rows]
+
+    def _pick(self, name: str, value: Any, index: Tensor) -> Any:
+        if name == "encoder_outputs":
+            return type(value)(**{k: self._pick(k, v, index) for k, v in value.items()})
+        if not isinstance(value, Tensor) or not value.ndim:
+            return value
+        dim = int(name == "position_ids" and value.ndim == 3)
+        has_rows = value.shape[dim] == len(self.ids)
+        return value.index_select(dim, index.to(value.device)) if has_rows else value
+
+    def _forward(self) -> Tensor:
+        model, kwargs, length = self.model, self.kwargs, self.ids.shape[1]
+        unread = None
+        if self._read is not None:
+            unread = length - self._read
+        else:
+            if (embeds := kwargs.get("inputs_embeds")) is not None:
+                answers = model.get_input_embeddings()(self.ids[:, self.prompt_length :])
+                kwargs = kwargs | {"inputs_embeds": torch.cat([embeds, answers], 1)}
+                length = kwargs["inputs_embeds"].shape[1]
+            if self._attends_only():
+                unread = length - int(self.cache.get_seq_length())  # the caller may have filled it
+        inputs = model.prepare_inputs_for_generation(
+            self.ids, next_sequence_length=unread, is_first_iteration=self._read is None, **kwargs
+        )
+        outputs = model(**inputs, return_dict=True)
+        name = next((name for name in ALL_CACHE_NAMES if name in outputs), None)
+        if name and kwargs["use_cache"]:
+            own = next((own for own in ALL_CACHE_NAMES if own in kwargs), name)
+            self.kwargs[own], self._read = outputs[name], self.ids.shape[1]
+        return outputs.logits[:, -1]
+
+
+class Branches(Rows):
+    """Continuations of one row, laid side by side in its cache, one token a step.
+
+    The mask lets each see the shared prefix and its own tokens. Copying a long prefix for every
+    candidate, at every step, would cost more than the model's weights do.
+    """
+
+    SHARED, PADDING = -1, -2
+
+    def __init__(self, trunk: Rows, count: int) -> None:
+        vars(self).update(vars(trunk))
+        self._keep_own([0] * count)
+        self.names = torch.arange(count, device=self.model.device)
+        self.owners = self.names.new_full([self.cache.get_seq_length()], self.SHARED)
+        if (mask := self.kwargs.get("attention_mask")) is not None:
+            self.owners[mask[0] == 0] = self.PADDING
+        self.position = int(self.kwargs["position_ids"][0, -1])
+
+    def extend(self, tokens: Tensor) -> None:
+        self.ids, self._logits = torch.cat([self.ids, tokens], 1), None
+        self.position += 1
+
+    def keep(self, rows: list[int]) -> None:
+        self.names = self.names[rows]
+        self._keep_own(rows)
+
+    def _forward(self) -> Tensor:
+        self.owners = torch.cat([self.owners, self.names])
+        hidden = (self.owners != self.SHARED) & (self.owners != self.names[:, None])
+        mask = hidden.to(self.model.dtype) * torch.finfo(self.model.dtype).min
+        tokens = self.ids[None, :, -1].to(self.model.device)
+        return self.model(
+            input_ids=tokens,
+            attention_mask=mask[None, None],
+            position_ids=torch.full_like(tokens, self.position),
+            use_cache=True,
+            **{name: value for name, value in self.kwargs.items() if name in ALL_CACHE_NAMES},
+        ).logits[0]
