@@ -15,7 +15,7 @@ from hfwm.detection.posterior import posterior
 from hfwm.detection.reader import Reader, Reading
 from hfwm.detection.replay import ReplayEvidence, fitted_score
 from hfwm.detection.selection import Selection, select
-from hfwm.detection.units import explainer
+from hfwm.detection.units import explainer, spelled
 from hfwm.results.detection import Detection, Region, Unit
 from hfwm.schemes.base import TokenScheme
 from hfwm.schemes.gumbel import RaceScheme
@@ -122,6 +122,7 @@ class Checker:
         log10_p = self._log10(log_p)
         p_value = 10**log10_p
         unflagged: Any = "inconclusive" if n_scored < self.scheme.min_scored else "not_detected"
+        text = document.given
         return Detection(
             verdict="watermarked" if p_value <= self.fpr else unflagged,
             p_value=p_value,
@@ -138,6 +139,7 @@ class Checker:
             text_sha256=document.sha256,
             provenance=self.provenance,
             _explain=explain,
+            _text=partial(spelled, document, self.tokenizer) if text is None else text,
         )
 
 

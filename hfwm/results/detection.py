@@ -6,7 +6,13 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from hfwm.results.viewable import Viewable
+
 Verdict = Literal["watermarked", "not_detected", "inconclusive"]
+# A shade pools this many counted units, so that a view does not spell out the green list. The
+# pools do not overlap: each step of a sliding window would tell what came in and what went out.
+POOL = 5
+SHADE_Z_SCORES = (0.8, 1.6, 2.6)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +27,10 @@ class Unit:
     reason: str | None
     # 0 to 3: how far the evidence stands above chance. Coarse enough to show.
     shade: int
-    # As secret as the key, since it is computed from the exact keyed numbers.
+    # As secret as the key, since they are computed from the exact keyed numbers: its evidence,
+    # the standard score of that, and the standard score of the text up to here.
     evidence: float = field(repr=False)
-    # The z-score of the text up to here. Its steps are as secret as the evidence.
+    z_score: float = field(default=0.0, repr=False)
     running_z: float = field(default=0.0, repr=False)
 
 
@@ -37,8 +44,8 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Detection:
-    """The answer for one text.
+class Detection(Viewable):
+    """The answer for one text. It displays itself in a notebook.
 
     Attributes:
         verdict: "inconclusive" means not flagged, and too short for that to mean much.
@@ -69,7 +76,6 @@ class Detection:
     provenance: dict[str, Any] = field(repr=False, hash=False)
     unit: Literal["token", "sentence"] = field(default="token", repr=False)
     _explain: Callable[[], list[Unit]] | None = field(default=None, repr=False, compare=False)
-    # What the spans point into: the text as given or, for ids, a way to spell each position.
     _text: str | Callable[[], list[str]] = field(default="", repr=False, compare=False)
 
     @property
@@ -83,6 +89,15 @@ class Detection:
     @property
     def key_fingerprint(self) -> str:
         return self.provenance["key_fingerprint"]
+
+    @property
+    def has_units(self) -> bool:
+        return self._explain is not None
+
+    @cached_property
+    def text(self) -> str | list[str]:
+        """What the spans point into: the text or, for ids, each position's share of it."""
+        return self._text if isinstance(self._text, str) else self._text()
 
     @cached_property
     def units(self) -> list[Unit]:
@@ -98,8 +113,27 @@ class Detection:
         result["regions"] = [asdict(region) for region in self.regions]
         return {"is_watermarked": self.is_watermarked, **result, **provenance}
 
+    def html(self, *, reveal: bool = False, whole: bool = True) -> str:
+        from hfwm.results.detection_view import detection_html
+
+        return detection_html(self, reveal, whole)
+
+    def export(self, *, reveal: bool = False) -> dict[str, Any]:
+        result, names = self.to_dict(), ["start", "end", "counted", "reason", "shade"]
+        if reveal:
+            names += ["evidence", "z_score", "running_z"]
+        else:
+            # The exact score of a very short text is a keyed number.
+            result |= {name: round(result[name], 1) for name in ("score", "z_score", "log10_p")}
+            result["p_value"] = float(f"{self.p_value:.2g}")
+        if self.has_units:
+            result["text"] = self.text
+            result["units"] = [{name: getattr(unit, name) for name in names} for unit in self.units]
+        return result
+
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("_explain", "_text", "units")}
+        private = ("_explain", "_text", "text", "units")
+        return {k: v for k, v in vars(self).items() if k not in private}
 
     def __deepcopy__(self, memo: object) -> "Detection":
         return self

@@ -1,7 +1,9 @@
 """What `SentenceSampler` tried, sentence by sentence."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
+
+from hfwm.results.trace import Trace
 
 Outcome = Literal["accepted", "rejected", "forced"]
 
@@ -42,7 +44,7 @@ class SentenceStep:
 
 
 @dataclass(frozen=True)
-class SentenceTrace:
+class SentenceTrace(Trace):
     """One answer. `provenance` has the scheme, parameters, model, sampling settings and seed."""
 
     steps: tuple[SentenceStep, ...]
@@ -51,3 +53,19 @@ class SentenceTrace:
     @property
     def text(self) -> str:
         return "".join(step.chosen.text for step in self.steps)
+
+    def steps_html(self, reveal: bool, whole: bool) -> str:
+        from hfwm.results.trace_views import sentences_html
+
+        return sentences_html(self, reveal)
+
+    def steps_json(self, reveal: bool) -> list[dict[str, Any]]:
+        return [
+            {
+                "text": step.chosen.text,
+                "outcome": step.chosen.outcome,
+                "drawn": len(step.candidates),
+            }
+            | (asdict(step) if reveal else {})
+            for step in self.steps
+        ]

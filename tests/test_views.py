@@ -1,0 +1,158 @@
+"""Results display and save themselves, whole, as text, and without giving the key away."""
+
+import json
+import pickle
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+import regex
+from hypothesis import given
+from hypothesis import strategies as st
+
+import hfwm
+from hfwm.detection.units import lay_out
+from hfwm.results.chart import line_chart
+from hfwm.results.painting import Mark, paint
+from hfwm.results.spelling import spell
+from tests.helpers import KEY, PROSE, generate, random_ids
+
+HOSTILE = (
+    '<script>alert("x")</script> </div><img src=x onerror=alert(1)> ${7*7} {{7}} `a` $x$ &amp;'
+)
+SCRIPTS = "مرحبا بالعالم، שלום עולם. 日本語 👩‍👩‍👧 e\u0301 नमस्ते\r\nend"
+
+
+class Parsed(HTMLParser):
+    """A view's tags, and the strings inside its blocks of text."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.pieces, self.depth = set(), [], 0
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.depth += tag == "div" and (self.depth > 0 or ("class", "text") in attributes)
+
+    def handle_endtag(self, tag):
+        self.depth -= tag == "div" and self.depth > 0
+
+    def handle_data(self, data):
+        if self.depth:
+            self.pieces.append(data)
+
+
+@pytest.fixture(scope="module")
+def detector(tokenizer):
+    return hfwm.Detector(hfwm.TextSeal(KEY), tokenizer)
+
+
+@pytest.fixture(scope="module")
+def marked(writer, tokenizer):
+    return tokenizer.decode(generate(writer, hfwm.TextSeal(KEY), n=150)[0])
+
+
+@pytest.mark.parametrize("reveal", [False, True])
+@pytest.mark.parametrize("text", [HOSTILE, SCRIPTS, "", "\ufeffsoft\u00adhyphen  \n\n x "])
+def test_a_view_holds_the_text_as_given_and_as_text(detector, text, reveal):
+    html = detector.detect(text).view(reveal=reveal).html
+    view = Parsed(html)
+    assert "".join(view.pieces) == text
+    assert not view.tags & {"script", "img"}
+    assert not re.search(r"[$`{]", html.partition("</style>")[2])
+
+
+@given(st.text("ae\u0301\u200d👩🇩🇪\r\n <", max_size=30), st.lists(st.integers(0, 30), max_size=20))
+def test_no_mark_splits_a_character(text, cuts):
+    cuts = [0, *sorted(cuts)]
+    marks = [Mark(cuts[i - 1], cuts[i], f"c{i}", "") for i in range(1, len(cuts))]
+    pieces = Parsed(paint(text, marks)).pieces
+    characters = [found for piece in pieces for found in regex.findall(r"\X", piece)]
+    assert characters == regex.findall(r"\X", text)
+
+
+def test_ids_are_spelled_in_whole_characters(detector, tokenizer):
+    ids = tokenizer.encode(SCRIPTS)
+    assert "".join(spell(tokenizer, ids)) == SCRIPTS
+    assert "".join(Parsed(detector.detect([0, 0, *ids]).html()).pieces) == SCRIPTS
+    bare = hfwm.Detector(hfwm.TextSeal(KEY)).detect([5, 6, 7])
+    assert "".join(Parsed(bare.html()).pieces) == "5 6 7 "
+
+
+def test_a_view_has_the_verdict_the_reasons_the_regions_and_the_curve(detector, marked):
+    result = detector.locate(PROSE[:900] + marked + " la la la" * 5)
+    html, [region] = result._repr_html_(), result.regions
+    for expected in ("Watermarked", "Not scored: a repeat", "forms the context", "<polyline"):
+        assert expected in html
+    underlined = "".join(re.findall(r'region" title="[^"]*">([^<]*)', html))
+    assert underlined == result.text[region.start : region.end]
+    assert [unit.running_z for unit in result.units][-1] == pytest.approx(result.z_score)
+    assert "not mean that a person" in detector.detect(PROSE[:900]).html()
+
+
+def test_without_reveal_no_token_can_be_told_from_its_neighbours(wm):
+    result = hfwm.Detector(wm).detect(random_ids(103))
+    reasons = [unit.reason for unit in result.units]
+    spans = [(unit.start, unit.end) for unit in result.units]
+    values = np.array([unit.evidence for unit in result.units if unit.counted])
+    null = (np.full(len(values), moment) for moment in (wm.null.mean, wm.null.variance))
+    whole = len(values) // 5 * 5
+    values[:whole] = np.roll(values[:whole].reshape(-1, 5), 1, axis=1).ravel()
+    units = lay_out(spans, reasons, values, *null)
+    shuffled = replace(result, _explain=lambda: units)
+    assert shuffled._repr_html_() == result._repr_html_()
+    assert shuffled.export() == result.export()
+    assert shuffled.html(reveal=True) != result.html(reveal=True)
+    assert shuffled.export(reveal=True) != result.export(reveal=True)
+
+
+def test_the_score_of_one_token_is_not_exported_exactly():
+    result = hfwm.Detector(hfwm.Gumbel(KEY)).detect(random_ids(5))
+    assert result.score == result.units[-1].evidence
+    assert not re.search(r"\d\.\d{4}", json.dumps(result.export()) + result.html())
+
+
+def test_saved_files(detector, marked, tmp_path):
+    result = detector.detect(marked + "\ud83d")
+    for name in ("a.html", "a.JSON"):
+        result.save(tmp_path / name)
+        result.save(tmp_path / f"secret-{name}", reveal=True)
+        assert (tmp_path / f"secret-{name}").stat().st_mode & 0o077 == 0
+        with pytest.raises(FileExistsError, match="overwrite=True"):
+            result.save(tmp_path / name, reveal=True)
+    for file in tmp_path.iterdir():
+        assert not re.search(rf"{KEY}|{KEY:x}|https?:|src=|url\(|<script", file.read_text("utf-8"))
+    record = json.loads((tmp_path / "a.JSON").read_text())
+    assert (record["text"], record["parameters"]["alpha"]) == (result.text, 0.1)
+    assert record["log10_p"] == pytest.approx(result.log10_p, abs=0.05)
+    with pytest.raises(ValueError, match=r"\.html or \.json"):
+        result.save(tmp_path / "a.txt")
+
+
+def test_a_pickle_keeps_no_text_and_still_displays(detector, marked):
+    result = detector.detect(marked)
+    result.html()
+    assert marked[:20].encode() not in pickle.dumps(result)
+    assert marked[:20] not in str(result.to_dict())
+    assert "Watermarked" in pickle.loads(pickle.dumps(result))._repr_html_()
+
+
+def test_a_notebook_gets_excerpts_of_a_long_text_and_a_file_gets_all(detector, marked):
+    filler = (PROSE.replace(". ", ".\n") + " ") * 8
+    result = detector.locate(filler + marked + filler)
+    brief = result._repr_html_()
+    assert len(brief) < 200_000
+    assert marked[100:200] in "".join(Parsed(brief).pieces)
+    assert "".join(Parsed(result.html()).pieces) == result.text
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**6), st.floats(width=16)), max_size=5))
+def test_a_chart_keeps_every_finite_point_in_its_frame(points):
+    svg = line_chart({"<b>": points, "other": []}, x_label="x", y_label="y")
+    dots = re.findall(r'cx="(.*?)" cy="(.*?)"', svg)
+    assert len(dots) == sum(np.isfinite(y) for _, y in points)
+    assert all(0 <= float(x) <= 600 and 0 <= float(y) <= 220 for x, y in dots)
+    assert "<b>" not in svg
