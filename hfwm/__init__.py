@@ -8,15 +8,25 @@ from hfwm.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from hfwm.detection.detector import Detector as Detector
+    from hfwm.evaluation.compare import evaluate as evaluate
     from hfwm.results.detection import Detection as Detection
     from hfwm.schemes import *  # noqa: F403
+    from hfwm.strategies.best_of_n import BestOfN as BestOfN
+    from hfwm.strategies.reward_model import RewardModel as RewardModel
+    from hfwm.training.callback import WatermarkCallback as WatermarkCallback
+    from hfwm.training.radioactive import radioactivity as radioactivity
 
 # Imported on first use, so that `hfwm --help` needs no torch.
 _EXPORTS = {
     "detection.detector": "Detector",
+    "evaluation.compare": "evaluate",
     "results.detection": "Detection",
     "schemes": "TextSeal TextSeal2 Gumbel RandomizedGumbel Kirchenbauer SWEET Unigram SynthID "
     "DiPmark PermuteAndFlip TokenScheme load from_vllm from_transformers from_sglang from_textseal",
+    "strategies.best_of_n": "BestOfN",
+    "strategies.reward_model": "RewardModel",
+    "training.callback": "WatermarkCallback",
+    "training.radioactive": "radioactivity",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

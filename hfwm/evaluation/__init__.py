@@ -1,0 +1,1 @@
+"""Compares watermarks on a model: what each finds, and what it costs."""

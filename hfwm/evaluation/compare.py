@@ -1,0 +1,159 @@
+"""`hfwm.evaluate`: which scheme and settings, for this model?"""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from hfwm.evaluation import edits as standard
+from hfwm.evaluation.edits import Edit
+from hfwm.evaluation.measures import Measures, detector_for
+from hfwm.evaluation.report import Report
+from hfwm.evaluation.writing import checked_prompts, checked_settings, checked_texts, write
+from hfwm.models import open_model
+from hfwm.schemes.watermark import Watermark, require
+from hfwm.strategies.answers import Prompt
+from hfwm.version import __version__
+from hfwm.vocabulary import open_tokenizer
+
+LENGTHS = (25, 50, 100, 200, 400, 800)
+# What `generate` uses where neither the call nor the model says.
+SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}
+
+
+def evaluate(
+    model: Any,
+    tokenizer: Any,
+    watermarks: Watermark | Sequence[Watermark],
+    prompts: Iterable[Prompt],
+    *,
+    human_texts: Iterable[str] = (),
+    samples: int = 2,
+    max_new_tokens: int = 200,
+    lengths: Iterable[int] | None = None,
+    fpr: float = 1e-3,
+    reader: Any = None,
+    judge: Any = None,
+    rewriter: Any = None,
+    edits: Mapping[str, Edit] | None = None,
+    batch_size: int = 16,
+    seed: int = 0,
+    progress: bool = True,
+    **settings: Any,
+) -> Report:
+    """Answer the prompts under each watermark and under none, and compare.
+
+    Args:
+        human_texts: For false positives under each watermark's key, and to dilute answers with.
+        samples: Answers to each prompt. Diversity needs two.
+        lengths: The numbers of tokens at which to detect.
+        reader: The `Detector`'s model. Without it, the plain test is used.
+        judge: Measures perplexity in place of the writer: a name, or a (model, tokenizer) pair.
+        rewriter: Rewords the answers: a chat or text-to-text model, given in the same way.
+        edits: More edits by name, each a function from a list of texts to a list of texts.
+        settings: For `generate`, such as `temperature`. Every arm gets the same.
+    """
+    marks = list(watermarks) if isinstance(watermarks, list | tuple) else [watermarks]
+    if not marks or not all(isinstance(wm, Watermark) for wm in marks):
+        raise TypeError("evaluate takes a watermark or a list of them. Open files by hfwm.load.")
+    prompts, human_texts = checked_prompts(prompts), checked_texts(human_texts, "human_texts")
+    human_texts = [text for text in human_texts if text.strip()]
+    settings = checked_settings(settings | {"max_new_tokens": max_new_tokens})
+    if lengths is None:
+        lengths = [*(n for n in LENGTHS if n < max_new_tokens), max_new_tokens]
+    lengths = sorted(set(map(int, lengths)))
+    require(all(0 < n <= max_new_tokens for n in lengths), "lengths must be 1 to max_new_tokens.")
+    require(samples >= 1 and batch_size >= 1, "samples and batch_size must be at least 1.")
+
+    tokenizer, model, reader = open_tokenizer(tokenizer), open_model(model), open_model(reader)
+    detectors = [detector_for(wm, tokenizer, reader, fpr) for wm in marks]
+    judge = _with_tokenizer(judge) if judge is not None else (model, tokenizer)
+    rewriter = rewriter if rewriter is None else _with_tokenizer(rewriter)
+    edits = standard.usual(human_texts, rewriter, batch_size, seed) | dict(edits or {})
+    measures = Measures(tokenizer, prompts, samples, judge, lengths, human_texts)
+    for wm in (None, *marks):
+        # This compiles what would be timed, and finds a scheme that refuses the settings now.
+        brief = min(max_new_tokens, getattr(wm, "context_width", 0) + 2)
+        write(
+            model,
+            tokenizer,
+            prompts[:1],
+            wm,
+            settings | {"max_new_tokens": brief, "min_new_tokens": 0},
+        )
+
+    repeated = [prompt for prompt in prompts for _ in range(samples)]
+    draw = partial(
+        write, model, tokenizer, repeated, settings=settings, batch_size=batch_size, seed=seed
+    )
+    total = len(repeated) * (1 + len(marks))
+    with tqdm(
+        desc="unmarked", total=total, unit="answer", leave=False, disable=not progress
+    ) as bar:
+        unmarked = draw(None, advance=bar.update)
+        arms = [measures.cost("unmarked", unmarked)]
+        intact: dict[str, list[float]] = {name: [] for name in edits}
+        for name, wm, detector in zip(_names(marks), marks, detectors, strict=True):
+            bar.set_description(name)
+            answers = draw(wm, advance=bar.update)
+            edited = {label: list(edit(list(answers.texts))) for label, edit in edits.items()}
+            for label, texts in edited.items():
+                require(len(texts) == len(repeated), f'The edit "{label}" must keep every text.')
+                intact[label] += map(standard.left_intact, answers.texts, texts)
+            arm = measures.cost(name, answers)
+            arms.append(measures.with_detection(arm, detector, answers, unmarked, edited))
+
+    record = {
+        "model": _name(model),
+        "judge": _name(judge[0]),
+        "reader": None if reader is None else _name(reader),
+        "rewriter": None if rewriter is None else _name(rewriter[0]),
+        "sampling": _sampling(model, settings),
+        "prompts": len(prompts),
+        "samples": samples,
+        "human_texts": len(human_texts),
+        "fpr": float(fpr),
+        "batch_size": batch_size,
+        "seed": seed,
+        "device": str(model.device),
+        "hfwm": __version__,
+    }
+    return Report(record, {label: sum(own) / len(own) for label, own in intact.items()}, arms)
+
+
+def _with_tokenizer(given: Any) -> tuple[Any, Any]:
+    if isinstance(given, tuple):
+        return open_model(given[0]), open_tokenizer(given[1])
+    name = given if isinstance(given, str | os.PathLike) else getattr(given, "name_or_path", "")
+    require(name, "Give a judge or a rewriter by name, or as a (model, tokenizer) pair.")
+    return open_model(given), open_tokenizer(name)
+
+
+def _names(marks: list[Watermark]) -> list[str]:
+    """Each scheme's name, with the parameters that tell it from others of its kind."""
+    names, seen = [], Counter[str]()
+    for wm in marks:
+        others = [other.parameters for other in marks if type(other) is type(wm)]
+        own = [f"{k}={v}" for k, v in wm.parameters.items() if any(o[k] != v for o in others)]
+        name = type(wm).__name__ + (f"({', '.join(own)})" if own else "")
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+    return names
+
+
+def _name(model: Any) -> str:
+    return model.name_or_path or type(model).__name__
+
+
+def _sampling(model: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings in force, as far as they are plain values."""
+    own = {name: getattr(model.generation_config, name) for name in SAMPLING}
+    found = SAMPLING | {name: value for name, value in own.items() if value is not None} | settings
+    return {
+        name: value if isinstance(value, int | float | str | None) else type(value).__name__
+        for name, value in found.items()
+        if name not in ("use_cache", "num_return_sequences")
+    }

@@ -1,0 +1,45 @@
+"""What a watermark may cost: fluency, variety and a tendency to loop."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from hfwm.strategies.answers import Prompt, encode_prompts
+
+LOOP_RUN = 8
+
+
+@torch.no_grad()
+def surprisal(model: Any, tokenizer: Any, prompt: Prompt, ids: Sequence[int]) -> float:
+    """An answer's mean -ln p per token after its prompt, at temperature 1."""
+    lead_in = encode_prompts(model, tokenizer, [prompt])["input_ids"]
+    window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    answer = torch.tensor([ids[:window]], device=lead_in.device)
+    if model.config.is_encoder_decoder:
+        logits = model(input_ids=lead_in, labels=answer).logits
+    else:
+        read = torch.cat([lead_in, answer[:, :-1]], 1)[:, -(window or 0) :]
+        logits = model(input_ids=read, use_cache=False).logits[:, -answer.shape[1] :]
+    log_probs = logits.float().log_softmax(-1).gather(-1, answer.to(logits.device)[..., None])
+    return -log_probs.clamp(min=-80).mean().item()
+
+
+def diversity(samples: Sequence[Sequence[int]]) -> float:
+    """The share of three-token runs that two answers don't have in common: 0 for copies."""
+    sets = [set(runs(ids, 3)) or {tuple(ids)} for ids in samples]
+    return fmean(len(a ^ b) / len(a | b) for a, b in combinations(sets, 2))
+
+
+def loops(ids: Sequence[int]) -> bool:
+    """Whether most of an answer's second half repeats, in long runs, what came before."""
+    first: dict[tuple[int, ...], int] = {}
+    repeats = [first.setdefault(run, at) < at for at, run in enumerate(runs(ids, LOOP_RUN))]
+    late = repeats[len(repeats) // 2 :]
+    return 2 * sum(late) > len(late)
+
+
+def runs(items: Sequence[Any], length: int) -> list[tuple[Any, ...]]:
+    return list(zip(*(items[at:] for at in range(length)), strict=False))

@@ -1,0 +1,146 @@
+"""A report as tables of text, and those in a terminal and in HTML."""
+
+from io import StringIO
+from typing import TYPE_CHECKING, NamedTuple
+
+import rich.table
+from rich import box
+from rich.console import Console, Group
+from rich.text import Text
+
+from hfwm.evaluation.estimates import Estimate
+from hfwm.results.chart import line_chart
+from hfwm.results.page import escape, table
+from hfwm.results.terminal import printable
+
+if TYPE_CHECKING:
+    from hfwm.evaluation.report import Report
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str
+
+
+def summary(report: "Report") -> str:
+    given = report.settings
+    sampling = ", ".join(f"{name}={value}" for name, value in given["sampling"].items())
+    return (
+        f"{given['model']}: {given['prompts']} prompts × {given['samples']} answers, {sampling}. "
+        f"Flagged at p ≤ {given['fpr']:g}, with {given['reader'] or 'no model'} reading. "
+        "Brackets hold 95% intervals."
+    )
+
+
+def tables(report: "Report") -> list[Table]:
+    marked, given = report.arms[1:], report.settings
+    lengths, edits = marked[0].detected_by_length, report.left_intact
+    detection = Table(
+        "Detected",
+        [*(f"{length} tokens" for length in lengths), "Whole answers", "Mean −log₁₀ p"],
+        [
+            [
+                arm.name,
+                *map(percent, arm.detected_by_length.values()),
+                percent(arm.detected),
+                number(arm.evidence, 1),
+            ]
+            for arm in marked
+        ],
+        "Each length counts the answers that reach it, cut there. A dash means that none did.",
+    )
+    after_edits = Table(
+        "Detected after edits",
+        list(edits),
+        [[arm.name, *map(percent, arm.detected_after.values())] for arm in marked],
+        "Three-word runs left intact: "
+        + ", ".join(f"{name} {share:.0%}" for name, share in edits.items())
+        + ".",
+    )
+    false_positives = Table(
+        "False positives",
+        ["Unmarked answers", f"{given['human_texts']:,} human texts"],
+        [
+            [arm.name, percent(arm.false_positives_unmarked), percent(arm.false_positives_human, 2)]
+            for arm in marked
+        ],
+        f"Under each watermark's own key. Over random keys the rate is {given['fpr']:.2%} at most.",
+    )
+    cost = Table(
+        "Cost",
+        ["Perplexity", "Diversity", "Loops", "Tokens", "Tokens/s"],
+        [
+            [
+                arm.name,
+                number(arm.perplexity, 2),
+                number(arm.diversity, 2),
+                percent(arm.loop_rate),
+                number(arm.tokens, 0),
+                f"{arm.tokens_per_second:,.0f}",
+            ]
+            for arm in report.arms
+        ],
+        f"Perplexity is under {given['judge']}. Diversity is 0 if a prompt's answers are copies.",
+    )
+    return [own for own in (detection, after_edits, false_positives, cost) if own.header]
+
+
+def number(estimate: Estimate | None, digits: int, scale: int = 1, unit: str = "") -> str:
+    if estimate is None:
+        return "–"
+    value = f"{scale * estimate.value:.{digits}f}{unit}"
+    if estimate.low is None or estimate.high is None:
+        return value
+    return f"{value} ({scale * estimate.low:.{digits}f}–{scale * estimate.high:.{digits}f})"
+
+
+def percent(estimate: Estimate | None, digits: int = 0) -> str:
+    return number(estimate, digits, 100, "%")
+
+
+def terminal(report: "Report") -> Group:
+    def plain(text: str, style: str = "") -> Text:
+        return Text(printable(text), style)
+
+    parts: list[Text | rich.table.Table] = [plain(summary(report))]
+    for title, header, rows, note in tables(report):
+        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
+        for name in (title, *header):
+            grid.add_column(plain(name), overflow="fold")
+        for row in rows:
+            grid.add_row(*map(plain, row))
+        parts += [Text(), grid, plain(note, "dim")]
+    return Group(*parts)
+
+
+def text(report: "Report") -> str:
+    out = StringIO()
+    Console(file=out, width=120, color_system=None, force_jupyter=False).print(terminal(report))
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
+
+
+def html(report: "Report") -> str:
+    by_length = {
+        arm.name: [(n, 100 * found.value) for n, found in arm.detected_by_length.items() if found]
+        for arm in report.arms[1:]
+    }
+    trade_off = {
+        arm.name: [(arm.perplexity.value, arm.evidence.value if arm.evidence else 0)]
+        for arm in [*report.arms[1:], report.arms[0]]  # in this order each keeps its colour
+        if arm.perplexity
+    }
+    charts = {
+        "Detected": line_chart(by_length, x_label="Tokens", y_label="Detected, %", height=280),
+        "Cost": line_chart(trade_off, x_label="Perplexity", y_label="Mean −log₁₀ p", height=280),
+    }
+    parts = [f"<h1>Watermarks compared</h1><p>{escape(summary(report))}</p>"]
+    for title, header, rows, note in tables(report):
+        parts += [
+            f"<h2>{title}</h2>",
+            table(map(escape, ["", *header]), (map(escape, row) for row in rows)),
+            f'<p class="note">{escape(note)}</p>',
+            charts.get(title, ""),
+        ]
+    return "".join(parts)

@@ -1,0 +1,91 @@
+"""Draws many answers from a model, and leaves the model and the random generators as they were."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from hfwm.schemes.watermark import Watermark, require
+from hfwm.strategies.answers import Prompt, answer_ids, as_text
+
+
+class Answers(NamedTuple):
+    ids: list[list[int]]
+    texts: list[str]
+    tokens_per_second: float
+
+
+def checked_prompts(prompts: Iterable[Prompt]) -> list[Prompt]:
+    listed = [] if isinstance(prompts, str | dict) else list(prompts)
+    if not listed or not all(isinstance(prompt, str | list) for prompt in listed):
+        raise ValueError(
+            "prompts must be a list of one or more strings or chats. From a dataset, pass one "
+            'column, such as dataset["prompt"].'
+        )
+    for index, prompt in enumerate(listed):
+        require(prompt.strip() if isinstance(prompt, str) else prompt, f"Prompt {index} is empty.")
+    return listed
+
+
+def checked_texts(texts: Iterable[str], name: str) -> list[str]:
+    listed: list[Any] = [None] if isinstance(texts, str | dict) else list(texts)
+    require(all(isinstance(text, str) for text in listed), f"{name} must be a list of strings.")
+    return listed
+
+
+def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The `generate` arguments that marked and unmarked answers share."""
+    for name in ("watermarking_config", "num_return_sequences", "return_dict_in_generate"):
+        require(name not in settings, f"{name} cannot be set here: hfwm sets it for each answer.")
+    require(settings["max_new_tokens"] >= 1, "max_new_tokens must be at least 1.")
+    # Training turns the cache off, and a model's own defaults could ask for several answers.
+    return {"use_cache": True, **settings, "num_return_sequences": 1}
+
+
+def write(
+    model: Any,
+    tokenizer: Any,
+    prompts: Sequence[Prompt],
+    wm: Watermark | None,
+    settings: dict[str, Any],
+    batch_size: int = 16,
+    seed: int = 0,
+    advance: Callable[[int], object] = int,
+) -> Answers:
+    """One answer to each prompt, in their order. `advance` is told each batch's size."""
+    # Prompts of like length share a batch. The longest go first, so what cannot fit fails early.
+    order = sorted(range(len(prompts)), key=lambda index: len(str(prompts[index])))
+    ids: list[list[int]] = [[] for _ in prompts]
+    tokens, start = 0, time.perf_counter()
+    with undisturbed(model, seed):
+        for at in reversed(range(0, len(order), batch_size)):
+            batch = order[at : at + batch_size]
+            rows = answer_ids(model, tokenizer, [prompts[i] for i in batch], wm, **settings)
+            for index, row in zip(batch, rows, strict=True):
+                ids[index] = row
+            # A batch runs until its longest answer ends, so short ones must not read as slowness.
+            tokens += len(rows) * max(map(len, rows))
+            advance(len(rows))
+    speed = tokens / (time.perf_counter() - start)
+    return Answers(ids, [as_text(tokenizer, row) for row in ids], speed)
+
+
+@contextmanager
+def undisturbed(model: Any, seed: int) -> Iterator[None]:
+    """Turn dropout off and seed torch, and undo both afterwards."""
+    training = [module for module in model.modules() if module.training]
+    # `torch.manual_seed` would reach every GPU, also those of other processes.
+    devices = list({p.device for p in model.parameters() if p.device.type not in ("cpu", "meta")})
+    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cpu"):
+        torch.default_generator.manual_seed(seed)
+        for device in devices:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        model.eval()
+        try:
+            yield
+        finally:
+            for module in training:
+                module.training = True

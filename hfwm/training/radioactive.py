@@ -1,0 +1,110 @@
+"""`hfwm.radioactivity`: was a model trained on marked text? (Sander et al. 2024)"""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hfwm.detection.detector import Detector
+from hfwm.detection.documents import encode
+from hfwm.detection.inputs import groups
+from hfwm.detection.reader import N_RIVALS, Reader, Reading
+from hfwm.detection.selection import select
+from hfwm.evaluation.writing import checked_texts
+from hfwm.results.detection import Detection
+from hfwm.schemes.base import Ids, TokenScheme
+from hfwm.schemes.watermark import require
+from hfwm.spans import Spans
+from hfwm.vocabulary import open_tokenizer
+
+
+def radioactivity(
+    model: Any,
+    tokenizer: Any,
+    wm: TokenScheme,
+    texts: Iterable[str],
+    *,
+    prompts: Any = None,
+    fpr: float = 1e-3,
+) -> Detection:
+    """Test whether a model has learned the mark, by scoring what it predicts as it reads.
+
+    The p-value is the chance, over a random key, that a model that never saw that key's text
+    scores as high.
+
+    Args:
+        model: The suspect: a causal language model with the writer's vocabulary, or its name.
+        texts: Marked texts. Those that it may have been trained on show the most.
+        prompts: What the texts answer, if it was trained on those too. They are never scored.
+    """
+    check_scheme(wm)
+    texts, tokenizer = checked_texts(texts, "texts"), open_tokenizer(tokenizer)
+    require(texts, "radioactivity needs marked texts for the model to read.")
+    blank = Detector(wm, tokenizer, fpr=fpr).detect("")
+    reader = Reader(model, tokenizer)
+    reader.check_vocabulary(tokenizer)
+    spans = Spans(wm.skip_between, tokenizer) if wm.skip_between else None
+
+    parts, digest = [], hashlib.sha256()
+    for group in groups(texts, None, prompts):
+        documents = encode(group, tokenizer)
+        digest.update("".join(document.sha256 for document in documents).encode())
+        ids = [document.ids for document in documents]
+        selection = select(wm, ids, spans, each_context_once=True)
+        reading = reader.read(ids, [item.prompt for item in group])[selection.rows]
+        parts.append((selection.contexts, _predictions(reading, selection.tokens)))
+    contexts, predictions = map(np.concatenate, zip(*parts, strict=True))
+    # Only a context's first occurrence in the corpus is fresh. At any later one, text that the
+    # model could copy from has already been steered by the very numbers to be scored.
+    _, first = np.unique(wm.identity(contexts, np.zeros_like(predictions)), True, axis=0)
+    first = first[predictions[first, 0] >= 0]
+
+    n, log10_p, score, z_score = len(first), 0.0, 0.0, 0.0
+    if n:
+        score = float(wm.evidence(contexts[first], predictions[first]).sum())
+        log10_p = min(
+            0.0, float(wm.null.log_tail(np.array([score]), np.array([n]))[0]) / math.log(10)
+        )
+        z_score = (score - n * wm.null.mean) / math.sqrt(n * wm.null.variance)
+    unflagged: Any = "inconclusive" if n < wm.min_scored else "not_detected"
+    return replace(
+        blank,
+        verdict="watermarked" if 10**log10_p <= fpr else unflagged,
+        p_value=10**log10_p,
+        log10_p=log10_p,
+        score=score,
+        z_score=z_score,
+        n_scored=n,
+        test="radioactivity",
+        text_sha256=digest.hexdigest(),
+        provenance=blank.provenance | {"reader": reader.name},
+    )
+
+
+def check_scheme(wm: Any) -> None:
+    if not isinstance(wm, TokenScheme):
+        raise TypeError(
+            f"radioactivity scores predicted tokens, so it needs one token watermark, not "
+            f"{type(wm).__name__}."
+        )
+    require(
+        wm.context_width and "selfhash" not in wm.parameters.values(),
+        "radioactivity has no valid test for Unigram or selfhash: their keyed numbers recur within "
+        "a text, so a model that only copies from what it reads would be flagged. Use TextSeal.",
+    )
+
+
+def _predictions(reading: Reading, tokens: Ids) -> Ids:
+    """[n, 1], the model's likeliest token, or -1 where too many tie to know them all.
+
+    Ties, which are common in half precision, go to the lowest id. If they went to the token that
+    stands in the text, its mark would be scored as the model's.
+    """
+    candidates = np.hstack([tokens, reading.rivals])
+    log_probs = np.hstack([reading.log_prob[:, None], reading.rival_log_probs])
+    best = log_probs == log_probs.max(1, keepdims=True)
+    lowest = np.where(best, candidates, np.iinfo(np.int64).max).min(1, keepdims=True)
+    return np.where(best.sum(1, keepdims=True) < N_RIVALS, lowest, -1)

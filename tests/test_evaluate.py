@@ -1,0 +1,164 @@
+"""`hfwm.evaluate` and its report."""
+
+import json
+import math
+from functools import partial
+
+import pytest
+import torch
+from transformers import T5Config, T5ForConditionalGeneration
+
+import hfwm
+from hfwm.evaluation import quality
+from tests.helpers import KEY, PROSE, SCHEMES, fixed_law, tiny
+
+PROMPTS = ["the license", "any work that you may copy", "a", "source and object form"]
+HUMAN = [PROSE[at : at + 1000] for at in range(0, 8000, 1000)]
+evaluate = partial(hfwm.evaluate, progress=False, max_new_tokens=60)
+
+
+@pytest.fixture(scope="module")
+def report(writer, tokenizer):
+    marks = [hfwm.Gumbel(KEY), hfwm.Kirchenbauer(KEY, delta=0), hfwm.Kirchenbauer(KEY, delta=8)]
+    edits = {"<b>Reversed</b>": lambda texts: [" ".join(text.split()[::-1]) for text in texts]}
+    return evaluate(
+        writer, tokenizer, marks, PROMPTS, human_texts=HUMAN, edits=edits, max_new_tokens=200
+    )
+
+
+def test_every_scheme_is_found_in_its_own_answers_only(writer, tokenizer):
+    marks = [make(KEY) for make in SCHEMES.values() if make is not SCHEMES["unigram"]]
+    found = evaluate(writer, tokenizer, marks, PROMPTS[:2], samples=1, max_new_tokens=120)
+    assert len({arm.name for arm in found.arms}) == 1 + len(marks)
+    for arm in found.arms[1:]:
+        assert (arm.detected.value, arm.false_positives_unmarked.value) == (1, 0), arm.name
+        assert arm.diversity is None
+        assert arm.false_positives_human is None
+
+
+def test_the_arms_share_their_sampling(report):
+    # A green list that adds nothing is plain sampling, so any gap would be the report's own.
+    unmarked, nothing = report["unmarked"], report["Kirchenbauer(delta=0.0)"]
+    assert nothing.detected.value == 0
+    assert nothing.perplexity.value == pytest.approx(unmarked.perplexity.value, rel=0.03)
+    assert report["Kirchenbauer(delta=8.0)"].perplexity.low > unmarked.perplexity.high
+
+
+def test_figures_are_those_of_the_answers(report, tokenizer):
+    arm, detector = report["Gumbel"], hfwm.Detector(hfwm.Gumbel(KEY), tokenizer)
+    results = detector.detect_batch([text for own in arm.answers for text in own])
+    assert arm.evidence.value == pytest.approx(-sum(r.log10_p for r in results) / 8)
+    assert list(arm.detected_by_length) == [25, 50, 100, 200]
+    # Eight answers to four prompts are four trials.
+    assert (arm.detected.n, arm.detected.low) == (4, pytest.approx(0.025**0.25))
+    assert (arm.false_positives_human.value, arm.false_positives_human.n) == (0, 8)
+    after = {name: found.value for name, found in arm.detected_after.items()}
+    assert after.pop("<b>Reversed</b>") == report.left_intact["<b>Reversed</b>"] // 0.01 == 0
+    assert list(after.values()) == [1] * 5
+
+
+def test_false_positives_are_counted(report, writer, tokenizer):
+    marked = report["Gumbel"].answers[0]
+    found = evaluate(writer, tokenizer, hfwm.Gumbel(KEY), ["a"], human_texts=[*marked, "", *HUMAN])
+    assert found["Gumbel"].false_positives_human.value == 2 / 10
+
+
+def test_a_length_counts_only_the_answers_that_reach_it(writer, tokenizer, word_ids):
+    found = evaluate(
+        writer, tokenizer, hfwm.Gumbel(KEY), PROMPTS, lengths=[60, 4], eos_token_id=word_ids[::4]
+    )
+    assert found["Gumbel"].detected_by_length[60] is None
+    assert found["Gumbel"].tokens.value < 20
+    assert "–" in str(found)
+
+
+def test_a_known_law_has_its_perplexity_and_loops(tokenizer):
+    model, wm = fixed_law([0.0] * 8), hfwm.Gumbel(KEY, context_width=1, deduplicate_contexts="none")
+    plain, looping = evaluate(model, tokenizer, wm, PROMPTS).arms
+    assert plain.perplexity.value == looping.perplexity.value == pytest.approx(8)
+    assert (plain.loop_rate.value, looping.loop_rate.value) == (0, 1)
+    assert plain.diversity.low > looping.diversity.value
+
+
+def test_a_judge_reads_with_its_own_tokenizer(writer, tokenizer, other_tokenizer):
+    judge = tiny(initializer_range=1e-9, max_position_embeddings=32)  # every token alike
+    found = evaluate(writer, tokenizer, hfwm.Gumbel(KEY), ["a"], judge=(judge, other_tokenizer))
+    assert found["Gumbel"].perplexity.value == pytest.approx(1024, rel=1e-4)
+
+
+def test_surprisal_is_the_model_s_own_loss(model, tokenizer):
+    prompt, answer = tokenizer.encode("the license"), [40, 41, 42]
+    labels = torch.tensor([[-100] * len(prompt) + answer])
+    loss = model(torch.tensor([prompt + answer]), labels=labels).loss.item()
+    assert quality.surprisal(model, tokenizer, "the license", answer) == pytest.approx(loss)
+
+
+def test_an_encoder_decoder_writes_and_rewords(writer, tokenizer):
+    torch.manual_seed(0)
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+    t5 = T5ForConditionalGeneration(T5Config(vocab_size=1000, decoder_start_token_id=0, **sizes))
+    wm = hfwm.Gumbel(KEY)
+    assert math.isfinite(evaluate(t5, tokenizer, wm, ["a"])["Gumbel"].perplexity.value)
+    found = evaluate(writer, tokenizer, wm, ["a"], rewriter=(t5, tokenizer), reader=writer)
+    assert found["Gumbel"].watermark["test"] == "replay"
+    assert (found["Gumbel"].detected.value, found["Gumbel"].detected_after["Reworded"].value) == (
+        1,
+        0,
+    )
+
+
+def test_it_repeats_and_leaves_everything_as_it_was(writer, tokenizer, capsys):
+    wm = hfwm.TextSeal(KEY)
+    first = evaluate(writer, tokenizer, wm, PROMPTS, batch_size=3)
+    assert not capsys.readouterr().err
+    state = torch.get_rng_state()
+    with wm.apply(writer):
+        second = evaluate(writer, tokenizer, wm, PROMPTS, batch_size=3, progress=True)
+    assert "TextSeal" in capsys.readouterr().err
+    assert torch.get_rng_state().equal(state)
+    assert [arm.answers for arm in first.arms] == [arm.answers for arm in second.arms]
+
+
+def test_views_hold_the_figures_and_no_key(report, tmp_path):
+    for name in ("report.json", "report.HTML", "report.json", "report.HTML"):
+        report.save(tmp_path / name)
+    saved, html = ((tmp_path / name).read_text() for name in ("report.json", "report.HTML"))
+    assert json.loads(saved) == report.to_dict()
+    assert json.loads(saved)["arms"][1]["detected_by_length"]["200"]["value"] == 1
+    for view in (str(report), html, report._repr_html_()):
+        assert "200 tokens" in view
+        assert "100% (40–100)" in view
+    for view in (str(report), saved, html):
+        assert str(KEY) not in view
+        assert f"{KEY:x}" not in view
+    assert html.count('<svg class="chart"') == 2
+    assert "<b>" not in html
+
+
+def test_saving_never_replaces_a_key(report, tmp_path):
+    hfwm.Gumbel(KEY).save(tmp_path / "wm.json")
+    with pytest.raises(FileExistsError, match="not a report"):
+        report.save(tmp_path / "wm.json")
+    assert hfwm.load(tmp_path / "wm.json") == hfwm.Gumbel(KEY)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        ({"prompts": "one prompt"}, "list of one or more"),
+        ({"prompts": [{"prompt": "a"}]}, "one column"),
+        ({"prompts": ["a", " "]}, "Prompt 1 is empty"),
+        ({"watermarks": ["wm.json"]}, "hfwm.load"),
+        ({"human_texts": "one text"}, "human_texts must be a list"),
+        ({"lengths": [200]}, "lengths must be"),
+        ({"samples": 0}, "at least 1"),
+        ({"num_return_sequences": 2}, "cannot be set"),
+        ({"do_sample": False}, "do_sample"),
+        ({"temprature": 0.7}, "temprature"),
+        ({"max_new_tokens": 5000}, "do not fit"),
+        ({"edits": {"mine": lambda texts: texts[1:]}}, "must keep every text"),
+    ],
+)
+def test_bad_input_names_its_cause(writer, tokenizer, wrong, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        evaluate(writer, tokenizer, **{"watermarks": hfwm.Gumbel(KEY), "prompts": ["a"]} | wrong)
