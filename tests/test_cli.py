@@ -76,7 +76,9 @@ def test_json_lines_and_a_bad_file_among_good_ones(run, marked, tmp_path, tokeni
     assert rows[0]["text_sha256"] == hashlib.sha256(files["a"]).hexdigest()
     assert rows[1].items() >= hfwm.Detector(hfwm.load("wm.json")).detect(PROSE).to_dict().items()
     assert code == 2
-    assert [line.split(": ")[2] for line in err.splitlines()] == ["b", "d", "f"]
+    *errors, summary = err.splitlines()
+    assert [line.split(": ")[2] for line in errors] == ["b", "d", "f"]
+    assert "checked 3: 1 watermarked, against at most 0.003 expected by chance" in summary
 
 
 def test_several_watermarks_a_model_and_locate(run, marked, model_folder):
@@ -114,7 +116,12 @@ def test_demo(run, model_folder):
         (["detect", "-w", "missing.json"], "missing.json: No such file"),
         (["detect", "-w", "bare.json"], "--tokenizer"),
         (["detect", "-w", "wm.json", "--fpr", "2"], "fpr"),
-        (["detect", "-w", "wm.json", "."], "directory"),
+        (["detect", "-w", "wm.json", ".", "--show"], "bare.json: a watermark file"),
+        (["detect", "-w", "wm.json", "-o", "out.xlsx"], ".parquet"),
+        (["detect", "-w", "wm.json", "-o", "no/out.csv"], "does not exist"),
+        (["detect", "-w", "wm.json", "-o", "out.csv", "--show"], "--show"),
+        (["generate", "-w", "wm.json", "--model", "m", "promts.csv"], "no file of prompts"),
+        (["generate", "-w", "wm.json", "--model", "m", "--best-of", "2", "Hi"], "--reward"),
         (["generate", "-w", "wm.json", "--model", "./nothing/here", "Hi"], "nothing/here"),
         (["generate", "-w", "wm.json", "--model", "m", " "], "empty"),
         (["generate", "-w", "wm.json", "--model", "m", "--temperature", "0", "Hi"], "above 0"),

@@ -14,6 +14,8 @@ class Columns:
     texts: tuple[tuple[str, ...], ...]
     # None takes the column "id" if there is one.
     id: str | None = None
+    # Whether a list of chat messages may stand for a text.
+    chats: bool = False
 
     def among(self, names: Collection[str]) -> list[str]:
         """The table's own spelling of the id's column, and then of each text's."""

@@ -4,18 +4,20 @@ import gzip
 import os
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
-from hfwm.corpus.columns import Columns
+from hfwm.corpus.columns import Columns, MissingColumnError
 from hfwm.corpus.delimited import delimited
-from hfwm.corpus.tables import NOT_TEXT, Table, json_lines, parquet
-from hfwm.limits import MAX_LENGTH, TOO_LONG
+from hfwm.corpus.rows import Row, place, read_text, table_row
+from hfwm.corpus.tables import Table, json_lines, parquet
 
 STDIN = Path("-")
-TABLES: dict[str, Callable[[IO[bytes], Columns], Table]] = {
+Readers = Mapping[str, Callable[[IO[bytes], Columns], Table]]
+TABLES: Readers = {
     ".jsonl": json_lines,
     ".ndjson": json_lines,
     ".json": json_lines,
@@ -24,19 +26,6 @@ TABLES: dict[str, Callable[[IO[bytes], Columns], Table]] = {
     ".parquet": parquet,
 }
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-
-class Row(NamedTuple):
-    file: str
-    # Counts a table's rows from 1, without the header or empty rows. None for a whole file.
-    number: int | None = None
-    id: str | int | None = None
-    texts: Sequence[str] = ()
-    error: str | None = None
-
-    @property
-    def place(self) -> str:
-        return self.file if self.number is None else f"{self.file}, row {self.number}"
 
 
 def read_texts(paths: Paths, column: str = "text") -> Iterator[str]:
@@ -49,64 +38,93 @@ def read_columns(paths: Paths, *columns: str) -> Iterator[tuple[str, ...]]:
     named = [paths] if isinstance(paths, str | os.PathLike) else paths
     for row in Corpus([*map(Path, named)], Columns(tuple((name,) for name in columns))):
         if row.error:
-            raise ValueError(f"{row.place}: {row.error}")
+            raise ValueError(f"{place(row.file, row.number)}: {row.error}")
         yield tuple(row.texts)
 
 
+def kind(path: Path) -> str:
+    """The suffix that says how a file is read, or "-" for standard input."""
+    return "-" if path == STDIN else Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@dataclass
 class Corpus:
-    def __init__(self, paths: list[Path], columns: Columns) -> None:
-        self.paths, self.columns = paths, columns
+    """Yields rows in a fixed order. What cannot be read becomes a row with an error."""
+
+    paths: list[Path]
+    columns: Columns
+    # A file of any other kind is one document.
+    readers: Readers = field(default_factory=lambda: TABLES)
+    # What to pass over in folders.
+    skipped: Collection[Path] = ()
+    # If given, a table without the column is one document too, and this is told why.
+    on_whole_table: Callable[[str], None] | None = None
+    bytes_read: Callable[[], int] = field(default=int, init=False)
 
     def __iter__(self) -> Iterator[Row]:
+        start = 0
+        for path, in_folder in self._files():
+            try:
+                with ExitStack() as stack:
+                    file = (
+                        sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+                    )
+                    self.bytes_read = _position(file, start, start := start + _size(path))
+                    yield from self._rows(path, file, in_folder)
+            except (OSError, ValueError, EOFError, zlib.error) as error:
+                yield Row(str(path), error=getattr(error, "strerror", None) or str(error))
+
+    def size(self) -> int | None:
+        """In bytes, where that can be known."""
+        return sum(_size(path) for path, _ in self._files()) or None
+
+    def _files(self) -> Iterator[tuple[Path, bool]]:
+        skipped = {path.resolve() for path in self.skipped}
         for path in self.paths:
-            for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
-                try:
-                    if not file.is_dir():
-                        yield from self._rows(file)
-                except (OSError, ValueError, EOFError, zlib.error) as error:
-                    yield Row(str(file), error=getattr(error, "strerror", None) or str(error))
+            if path == STDIN or not path.is_dir():
+                yield path, False
+                continue
+            found = False
+            for file in _walk(path, path.resolve(), skipped):
+                yield file, (found := True)
+            if not found:
+                raise ValueError(f"{path}: the folder has no files to read.")
 
-    def _rows(self, path: Path) -> Iterator[Row]:
-        with ExitStack() as stack:
-            file: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
-            if path.suffix.lower() == ".gz":
-                file = stack.enter_context(gzip.open(file))
-            if table := TABLES.get(kind(path)):
-                for number, cells in enumerate(table(file, self.columns), 1):
-                    yield _row(str(path), number, cells)
-            elif len(self.columns.texts) > 1:
-                raise ValueError("a text file has no columns. Use JSON Lines, CSV or Parquet.")
-            else:
-                yield Row(str(path), texts=[read_text(file)])
-
-
-def kind(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def read_text(file: IO[bytes]) -> str:
-    """The text exactly as saved, so that offsets and SHA-256 refer to the file."""
-    data = file.read(4 * MAX_LENGTH + 1)
-    if b"\0" in data:
-        raise ValueError(NOT_TEXT)
-    try:
-        if len(data) <= 4 * MAX_LENGTH and len(text := data.decode()) <= MAX_LENGTH:
-            return text
-    except UnicodeDecodeError as error:
-        raise ValueError(f"not UTF-8 text, at byte {error.start}. Save it as UTF-8.") from None
-    raise ValueError(TOO_LONG)
+    def _rows(self, path: Path, raw: IO[bytes], in_folder: bool) -> Iterator[Row]:
+        file: Any = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        if in_folder and b'"format": "hfwm-watermark"' in file.peek(40)[:40]:
+            raise ValueError("a watermark file, whose key must not pass for text.")
+        name = str(path)
+        if reader := self.readers.get(kind(path)):
+            try:
+                for number, cells in enumerate(reader(file, self.columns), 1):
+                    yield table_row(name, number, cells, self.columns.chats)
+                return
+            except MissingColumnError as error:
+                if not self.on_whole_table or reader is parquet or file is not raw:
+                    raise
+                self.on_whole_table(f"{path}: {error}")
+                file.seek(0)
+        if len(self.columns.texts) > 1:
+            raise ValueError("a text file has no columns. Use JSON Lines, CSV or Parquet.")
+        yield Row(name, texts=[read_text(file)])
 
 
-def _row(file: str, number: int, cells: list[Any] | str) -> Row:
-    if isinstance(cells, str):
-        return Row(file, number, error=cells)
-    id_, *texts = cells
-    if id_ is not None and type(id_) is not int:
-        id_ = str(id_)
-    for text in texts:
-        if not isinstance(text, str):
-            found = "missing" if text is None else f"of type {type(text).__name__}, not a string"
-            return Row(file, number, id_, error=f"the text is {found}")
-        if len(text) > MAX_LENGTH:
-            return Row(file, number, id_, error=TOO_LONG)
-    return Row(file, number, id_, texts)
+def _walk(folder: Path, real: Path, skipped: set[Path]) -> Iterator[Path]:
+    """A folder that is linked or closed to us is yielded, so that opening it reports it."""
+    for name in sorted(os.listdir(folder)):  # noqa: PTH208
+        path = folder / name
+        if name.startswith(".") or real / name in skipped:
+            continue
+        if path.is_dir() and not path.is_symlink() and os.access(path, os.R_OK | os.X_OK):
+            yield from _walk(path, real / name, skipped)
+        elif not path.is_fifo():
+            yield path
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if os.path.isfile(path) else 0  # noqa: PTH113
+
+
+def _position(file: IO[bytes], start: int, end: int) -> Callable[[], int]:
+    return lambda: end if file.closed or start == end else start + file.tell()

@@ -34,6 +34,8 @@ def json_lines(file: IO[bytes], columns: Columns) -> Table:
 
 
 def _record(number: int, line: str) -> dict[str, Any] | str:
+    if number == 1 and "".join(line[:20].split())[:2] in ("[", "[{"):
+        raise MissingColumnError("not JSON Lines, with one object on each line, but an array.")
     try:
         # Files that were joined end to end have byte-order marks inside.
         record = json.loads(checked(line).lstrip("\ufeff"), strict=False)

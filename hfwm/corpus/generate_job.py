@@ -1,0 +1,67 @@
+"""Answers each row's prompt with marked text."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import hfwm
+from hfwm.corpus.formats import Record
+from hfwm.corpus.job import LOCK, Job
+from hfwm.corpus.rows import Row
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generate(Job):
+    model: str
+    sampling: tuple[tuple[str, Any], ...]
+    best_of: int
+    reward: str | None
+    seed: int | None
+    batch_size: int
+
+    columns: ClassVar[Mapping[str, str]] = {"prompt": "string", "text": "string"}
+
+    def open(self) -> Any:
+        from hfwm.models import open_model
+        from hfwm.strategies.answers import answers
+        from hfwm.vocabulary import open_tokenizer
+
+        [wm], tokenizer = self.watermarks(), open_tokenizer(self.model)
+        if wm.pin:
+            wm.pin.check(tokenizer)
+        settings = dict(self.sampling)
+        if self.reward:
+            best = hfwm.BestOfN(tokenizer, reward=self.reward, n=self.best_of)
+            settings["custom_generate"] = best
+        return partial(answers, open_model(self.model), tokenizer, wm=wm, **settings)
+
+    def is_full(self, rows: int, characters: int) -> bool:
+        return rows >= self.batch_size
+
+    def answers(self, prompts: list[Any], place: str = "") -> list[str]:
+        """With a seed, the draws depend on the place alone, so a resumed run repeats them."""
+        import torch
+
+        with LOCK:
+            answer = self.opened()
+            seed = torch.seed() if self.seed is None else self.seed + zlib.crc32(place.encode())
+            torch.manual_seed(seed % 2**64)
+            return answer(prompts)
+
+    def records(self, rows: list[Row]) -> list[Record]:
+        from jinja2 import TemplateError
+
+        self.opened()  # so that a bad setting stops the run, and is not blamed on each row
+        prompts = [row.texts[0] for row in rows]
+        try:
+            if any(isinstance(prompt, str) and not prompt.strip() for prompt in prompts):
+                raise ValueError("The prompt is empty.")
+            texts = self.answers(prompts, ascii((rows[0].file, rows[0].number)))
+        except (TemplateError, TypeError, ValueError) as error:
+            if len(rows) == 1:
+                return [{"prompt": prompts[0], "text": None, "error": str(error)}]
+            half = len(rows) // 2
+            return self.records(rows[:half]) + self.records(rows[half:])
+        return [{"prompt": p, "text": text} for p, text in zip(prompts, texts, strict=True)]

@@ -1,0 +1,168 @@
+import csv
+import gzip
+import io
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from hfwm.corpus import read_columns, read_texts
+from hfwm.corpus.columns import Columns
+from hfwm.corpus.delimited import delimited
+from hfwm.corpus.reading import Corpus
+
+TEXT = Columns((("text",),))
+ROWS = [("a", 'One, "two";\nthree'), ("007", "Café\u2028\t四"), ("c", "")]
+JSONL = "".join(json.dumps({"id": i, "text": t}, ensure_ascii=False) + "\n" for i, t in ROWS)
+
+
+def table(rows, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **dialect).writerows(rows)
+    return text.getvalue()
+
+
+CSV = table([("id", "text"), *ROWS])
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(name, content, columns=TEXT):
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [row.error or (row.id, *row.texts) for row in Corpus([Path(name)], columns)]
+
+    return read
+
+
+SAVED = {
+    "clean.jsonl": JSONL,
+    "windows.JSONL": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
+    "joined.ndjson": "".join(f"\ufeff{line}\n" for line in JSONL.split("\n")[:-1]),
+    "capitals.json": JSONL.replace('"text"', '"Text"').rstrip("\n"),
+    "packed.jsonl.gz": gzip.compress(JSONL.encode(), mtime=0),
+    "clean.csv": CSV,
+    "excel.CSV": "\ufeffsep=;\r\n" + table([("ID", " Text "), *ROWS], delimiter=";"),
+    "title.csv": table([("Export", ""), ("", ""), ("id", "text"), ("", ""), *ROWS, ("", "")]),
+    "tabs.tsv": table([("id", "text"), *ROWS], delimiter="\t", quoting=csv.QUOTE_ALL),
+    "wider.csv": table([("", *row, "") for row in [("id", "text"), *ROWS]]),
+    "packed.csv.gz": gzip.compress(CSV.encode(), mtime=0),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_files_as_people_save_them(read, name):
+    assert read(name, SAVED[name]) == ROWS
+
+
+def test_parquet_and_two_columns(tmp_path):
+    path = tmp_path / "pairs.parquet"
+    parquet.write_table(pa.table({"b": ["1", "2", None], "a": ["x", "y", "z"]}), path)
+    assert list(read_texts(path, "A")) == ["x", "y", "z"]
+    pairs = read_columns([path], "a", "b")
+    assert [next(pairs), next(pairs)] == [("x", "1"), ("y", "2")]
+    with pytest.raises(ValueError, match=r"pairs\.parquet, row 3: the text is missing"):
+        next(pairs)
+
+
+@given(
+    st.lists(st.text(st.sampled_from('ab ,;"\t|\r\né')).map("x".__add__)),
+    st.sampled_from(",;\t|"),
+    st.booleans(),
+)
+def test_any_text_survives_csv(texts, separator, alone):
+    rows = [[text] if alone else ["1", text] for text in ["text", *texts]]
+    file = io.BytesIO(table(rows, delimiter=separator).encode())
+    assert [text for _, text in delimited(file, TEXT)] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "cause"),
+    [
+        ("a.jsonl", b'{"text": "cut', "bad JSON"),
+        ("a.jsonl", b"[1, 2]", "not a JSON object"),
+        ("a.jsonl", b'{"body": "x"}', "missing"),
+        ("a.jsonl", b'{"text": 7}', "int"),
+        ("a.jsonl", b'{"text": "caf\xe9"}', "UTF-8"),
+        ("a.jsonl", b'{"text": ' + b"[" * 9999, "line"),
+        ("a.csv", b"2,unquoted, comma", "3 cells"),
+        ("a.csv", b"2", "1 cells"),
+        ("a.csv", b'2,"never closed', "quote"),
+        ("a.csv", b'2,"closed" early', "quote"),
+        ("a.csv", b"2,caf\xe9", "UTF-8"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+@pytest.mark.parametrize("at", [0, 1, 3])
+def test_a_bad_row_is_reported_in_its_place(read, name, bad, cause, at):
+    is_csv = name == "a.csv"
+    lines = [b"1,x", b'1,"x"', b"1,x"] if is_csv else [b'{"id": "1", "text": "x"}'] * 3
+    lines.insert(at, bad)
+    rows = read(name, b"id,text\n" * is_csv + b"\n".join(lines))
+    assert cause in rows.pop(at)
+    assert rows == [("1", "x")] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "id;kind;body\n1;text;x\n2;text;y\n", "'id', 'kind', 'body'"),
+        ("a.csv", "text,text\nx,y\n", "2 columns"),
+        ("a.csv", CSV.encode("utf-16"), "UTF-16"),
+        ("a.jsonl", JSONL.encode("utf-16"), "UTF-16"),
+        ("a.jsonl", '{"body": "x"}\n' * 200, "'body'"),
+        ("a.json", '[{"text": "x"},\n{"text": "y"}\n]', "array"),
+        ("a.json", '{\n"text": "x"\n}', "not JSON Lines"),
+        ("a.parquet", "id,text\n1,x\n", "Parquet"),
+        ("a.jsonl.gz", JSONL, "gzip"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_an_unreadable_file_is_one_error(read, name, content, cause):
+    [error] = read(name, content)
+    assert cause in error
+
+
+def test_a_cut_archive_gives_its_rows_and_an_error(read):
+    *rows, error = read("a.jsonl.gz", gzip.compress(JSONL.encode())[:-8])
+    assert (rows, "ended" in error) == (ROWS, True)
+
+
+def test_a_lone_column_keeps_its_commas(read):
+    assert read("a.csv", 'text\nx, y\n"z"\n') == [(None, "x, y"), (None, "z")]
+
+
+def test_open_quotes_are_not_read_again_and_again(read):
+    assert len(read("a.csv", "id,text\n" + 'a","b\n' * 2000)) <= 3
+
+
+@pytest.mark.parametrize("length", [150, 5000])
+def test_the_size_limit(read, monkeypatch, length):
+    monkeypatch.setattr("hfwm.corpus.rows.MAX_LENGTH", 100)
+    for module in ("tables", "delimited"):
+        monkeypatch.setattr(f"hfwm.corpus.{module}.MAX_ROW_LENGTH", 700)
+    long, longest = "é" * length, "é" * 100
+    assert "at most" in read("a.txt", long)[0]
+    assert read("a.txt", longest) == [(None, longest)]
+    for name, content in {
+        "a.jsonl": f"{json.dumps({'text': long})}\n{json.dumps({'text': longest})}",
+        "a.csv": f'text\n"{long}"\n{longest}',
+    }.items():
+        error, row = read(name, content)
+        assert ("at most" in error, row) == (True, (None, longest))
+
+
+def test_folders_are_read_in_order_without_hidden_files(tmp_path):
+    (tmp_path / "empty").mkdir()
+    for name in ("c", "b/z.md", "b/a.txt", "a.txt", ".DS_Store", ".git/config"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    (tmp_path / "d.csv").write_text("text\nrow")
+    assert list(read_texts(tmp_path)) == ["a.txt", "b/a.txt", "b/z.md", "c", "row"]
+    with pytest.raises(ValueError, match="no files"):
+        list(read_texts(tmp_path / "empty"))
