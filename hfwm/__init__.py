@@ -11,8 +11,11 @@ if TYPE_CHECKING:
     from hfwm.evaluation.compare import evaluate as evaluate
     from hfwm.results.detection import Detection as Detection
     from hfwm.schemes import *  # noqa: F403
+    from hfwm.semantic.centroids import Centroids as Centroids
+    from hfwm.semantic.fitting import fit_centroids as fit_centroids
     from hfwm.strategies.best_of_n import BestOfN as BestOfN
     from hfwm.strategies.reward_model import RewardModel as RewardModel
+    from hfwm.strategies.sentence_sampler import SentenceSampler as SentenceSampler
     from hfwm.training.callback import WatermarkCallback as WatermarkCallback
     from hfwm.training.radioactive import radioactivity as radioactivity
 
@@ -21,10 +24,13 @@ _EXPORTS = {
     "detection.detector": "Detector",
     "evaluation.compare": "evaluate",
     "results.detection": "Detection",
-    "schemes": "TextSeal TextSeal2 Gumbel RandomizedGumbel Kirchenbauer SWEET Unigram SynthID "
+    "schemes": "KSemStamp TextSeal TextSeal2 Gumbel RandomizedGumbel Kirchenbauer SWEET Unigram SynthID "
     "DiPmark PermuteAndFlip TokenScheme load from_vllm from_transformers from_sglang from_textseal",
     "strategies.best_of_n": "BestOfN",
     "strategies.reward_model": "RewardModel",
+    "semantic.centroids": "Centroids",
+    "semantic.fitting": "fit_centroids",
+    "strategies.sentence_sampler": "SentenceSampler",
     "training.callback": "WatermarkCallback",
     "training.radioactive": "radioactivity",
 }

@@ -12,6 +12,7 @@ from hfwm.hook.placement import place
 from hfwm.hook.routes import Routes
 from hfwm.hook.rows import Rows
 
+SETTINGS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "max_new_tokens")
 EXTRA_OUTPUTS = ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
 
 
@@ -36,23 +37,46 @@ class Call:
         self.model, self.input_ids, self.config = model, input_ids, generation_config
         self.criteria, self.model_kwargs = stopping_criteria, model_kwargs
         self.copies: int = generation_config.num_return_sequences
+        ends = generation_config._eos_token_tensor
+        self.end_ids = set() if ends is None else set(ends.flatten().tolist())
         if generation_config.num_beams > 1:
             raise ValueError("This strategy takes the place of beam search. Pass num_beams=1.")
         for name in EXTRA_OUTPUTS:
             if generation_config.return_dict_in_generate and getattr(generation_config, name):
                 raise ValueError(f"This strategy returns sequences only. Leave {name} unset.")
         running, self.streamer = frames.call_delegating(logits_processor)
+        self._encoder_ids = running.encoder_ids if running else None
         waiting = next((p for p in logits_processor if isinstance(p, Routes)), None)
         if waiting is not None and running is not None:  # the `logits_processor=` route
             tokenizer = frames.find_tokenizer()
             place(waiting.for_marking(tokenizer), running, tokenizer, Routes)
         self.draw = Draw(logits_processor, len(input_ids), generation_config.do_sample)
 
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """What a trace needs to say about the call."""
+        settings = {name: getattr(self.config, name) for name in SETTINGS}
+        return {
+            "model": self.model.name_or_path,
+            "settings": {name: value for name, value in settings.items() if value is not None},
+            "seed": torch.initial_seed(),
+        }
+
     def prompts(self) -> Rows:
         """Each prompt once, not yet read."""
         rows = Rows(self.model, self.input_ids, self.model_kwargs)
         rows.keep(rows.origins[:: self.copies])
         return rows
+
+    def prompt_ids(self) -> list[list[int]]:
+        """Each prompt once, without padding. It is empty if it did not come as ids."""
+        ids, mask = self.input_ids[:: self.copies], self.model_kwargs.get("attention_mask")
+        if self.model.config.is_encoder_decoder:
+            ids = ids[:, :0] if self._encoder_ids is None else self._encoder_ids
+        real = ids >= 0
+        if mask is not None and mask[:: self.copies].shape == ids.shape:
+            real &= mask[:: self.copies].to(ids.device) != 0
+        return [row[kept].tolist() for row, kept in zip(ids, real, strict=True)]
 
     def stops(self, rows: Rows) -> list[bool]:
         """For each row, whether its answer has ended."""

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from hfwm.strategies.answers import Prompt, as_text
+
 Chat = list[dict[str, Any]]
-# The user's words, or a list of chat messages.
-Prompt = str | Chat
 
 _SLOT = "hfwmslot"
 
@@ -48,7 +48,7 @@ def read_prompt(tokenizer: Any, ids: list[int]) -> tuple[Prompt, str]:
             if body == rest and roles[-1] == "assistant":
                 return messages[:-1], special.sub("", pieces[-1]).lstrip()
             return messages, ""
-    return tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False), ""
+    return as_text(tokenizer, ids), ""
 
 
 def _glue(tokenizer: Any, *roles: str) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 import torch
 
-from hfwm.strategies.chats import Chat, Prompt, as_chat, as_words
+from hfwm.strategies.answers import Prompt
+from hfwm.strategies.chats import Chat, as_chat, as_words
 
 Format = Literal["chat", "plain", "pair"]
 

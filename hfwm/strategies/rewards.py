@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from hfwm.strategies.chats import Prompt, as_chat, as_words
+from hfwm.strategies.answers import Prompt
+from hfwm.strategies.chats import as_chat, as_words
 from hfwm.strategies.reward_model import RewardModel
 
 DEFAULT_REWARD = "OpenAssistant/reward-model-deberta-v3-base"
