@@ -1,0 +1,104 @@
+"""`hfwm evaluate`"""
+
+import shlex
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import hfwm
+from hfwm.cli.keygen import new_watermark
+from hfwm.cli.streams import console
+
+USUAL_SCHEMES = ["textseal", "synthid", "kirchenbauer"]
+
+
+def evaluate(
+    prompts: Annotated[
+        Path, Argument(help="A text file with a prompt on each line, or a table of prompts.")
+    ],
+    model: Annotated[str, Option(help="A model's name on the Hub, or its folder.")],
+    watermarks: Annotated[
+        list[Path] | None, Option("--watermark", "-w", help="A watermark file. Repeatable.")
+    ] = None,
+    schemes: Annotated[
+        list[str] | None,
+        Option(
+            "--scheme",
+            help='A scheme to try under a throwaway key, such as "kirchenbauer delta=1". '
+            f"Repeatable. Without this or -w: {', '.join(USUAL_SCHEMES)}.",
+        ),
+    ] = None,
+    outputs: Annotated[
+        list[Path] | None,
+        Option("--output", "-o", help="Save the report as .json or .html. Repeatable."),
+    ] = None,
+    human: Annotated[
+        list[Path] | None, Option(help="A file, folder or table of human texts. Repeatable.")
+    ] = None,
+    prompt_column: str = "prompt",
+    text_column: str = "text",
+    limit: Annotated[int | None, Option(min=1, help="Use only the first prompts.")] = None,
+    samples: Annotated[int, Option(min=1, help="Answers to each prompt.")] = 2,
+    max_new_tokens: Annotated[int, Option(min=1)] = 200,
+    temperature: float = 0.7,
+    top_k: Annotated[int, Option(min=0, help="0 turns it off.")] = 50,
+    top_p: Annotated[float, Option(min=0, max=1)] = 0.9,
+    fpr: float = 1e-3,
+    reader: Annotated[str | None, Option(help="A model for the detector to read with.")] = None,
+    judge: Annotated[str | None, Option(help="A model to measure perplexity with.")] = None,
+    rewriter: Annotated[str | None, Option(help="A model to reword the answers with.")] = None,
+    batch_size: Annotated[int, Option(min=1)] = 16,
+    seed: int = 0,
+) -> None:
+    """Compare watermarks on a model: detection, false positives, quality, speed and edits."""
+    from hfwm.corpus import read_texts
+    from hfwm.evaluation.report import check_destination
+
+    if not temperature > 0:
+        raise ValueError("--temperature must be above 0, because the mark steers a random draw.")
+    destinations = [check_destination(path) for path in outputs or ()]
+    marks = [hfwm.load(path) for path in watermarks or ()]
+    for scheme in schemes or ([] if marks else USUAL_SCHEMES):
+        name, *settings = shlex.split(scheme) or [""]
+        marks.append(new_watermark(name, settings))
+    report = hfwm.evaluate(
+        model,
+        model,
+        marks,
+        _read_prompts(prompts, prompt_column, limit),
+        human_texts=list(read_texts(human or (), text_column)),
+        samples=samples,
+        max_new_tokens=max_new_tokens,
+        fpr=fpr,
+        reader=reader,
+        judge=judge,
+        rewriter=rewriter,
+        batch_size=batch_size,
+        seed=seed,
+        progress=sys.stderr.isatty(),
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+    )
+    try:
+        for path in destinations:
+            report.save(path)
+    finally:
+        console().print(
+            report if sys.stdout.isatty() else str(report), soft_wrap=not sys.stdout.isatty()
+        )
+
+
+def _read_prompts(path: Path, column: str, limit: int | None) -> list[str]:
+    from hfwm.corpus.reading import TABLES, kind, read_texts
+
+    texts = (text.lstrip("\ufeff") for text in read_texts(path, column))
+    if kind(path) not in TABLES and not path.is_dir():
+        texts = (line for text in list(texts) for line in text.splitlines())
+    found = list(islice(filter(None, map(str.strip, texts)), limit))
+    if not found:
+        raise ValueError(f"{path} holds no prompts.")
+    return found
