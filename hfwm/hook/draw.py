@@ -19,6 +19,7 @@ REMEMBER_STEPS = (
     stock.SynthIDTextWatermarkLogitsProcessor,
     stock.UnbatchedClassifierFreeGuidanceLogitsProcessor,
 )
+SAME_BAN_FOR_ALL_ROWS = (stock.MinLengthLogitsProcessor, stock.MinNewTokensLengthLogitsProcessor)
 KNOW_THEIR_ROWS = (
     stock.EncoderNoRepeatNGramLogitsProcessor,
     stock.EncoderRepetitionPenaltyLogitsProcessor,
@@ -60,7 +61,10 @@ class Draw:
         """[rows, vocabulary], after all that comes before `marker`, or before `filters`."""
         scores = rows.logits()
         for processor in self.first:
-            scores = in_place_of_origins(processor, rows, self.batch, scores.clone())
+            if type(processor) in SAME_BAN_FOR_ALL_ROWS:
+                scores = scores + processor(rows.ids[:1], torch.zeros_like(scores[:1]))
+            else:
+                scores = in_place_of_origins(processor, rows, self.batch, scores.clone())
         return scores
 
     def __call__(self, rows: Rows, unmarked: list[int] | None = None) -> Tensor:

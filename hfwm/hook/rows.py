@@ -9,6 +9,8 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 from transformers.generation.utils import ALL_CACHE_NAMES
 from transformers.utils import ModelOutput
 
+from hfwm.hook.products import fast_products
+
 # Models that learn where a token stands from `position_ids` and the attention mask alone.
 BRANCHING = {"gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"}
 
@@ -37,7 +39,11 @@ class Rows:
     def logits(self) -> Tensor:
         """[rows, vocabulary], for the next token."""
         if self._logits is None:
-            self._logits = self._forward().to(self.ids.device, torch.float32, copy=True)
+            with fast_products(self.model, len(self.ids)):
+                logits = self._forward()
+            # A view would keep a whole prompt's logits alive, and a CUDA graph reuses its output.
+            is_own = logits.is_cpu and logits.nbytes == logits.untyped_storage().nbytes()
+            self._logits = logits.to(self.ids.device, torch.float32, copy=not is_own)
         return self._logits
 
     def extend(self, tokens: Tensor) -> None:
