@@ -5,9 +5,7 @@ python benchmarks/detection_speed.py DATA [VLLM]
 """
 
 import importlib
-import subprocess
 import sys
-import tempfile
 import tracemalloc
 import types
 from functools import partial
@@ -110,29 +108,6 @@ def reading(documents: list[list[int]], model, tokenizer, wm) -> None:
         row(label, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}×")
 
 
-def command_line(texts: list[str], tokenizer, wm) -> None:
-    heading("Whole commands", "Command", "s")
-    with tempfile.TemporaryDirectory() as folder:
-        wm.save(Path(folder, "wm.json"), tokenizer)
-        names = [f"{n}.txt" for n in range(len(texts))]
-        for name, text in zip(names, texts, strict=True):
-            Path(folder, name).write_text(text)
-        opening = (
-            f"import torch, transformers; transformers.AutoTokenizer.from_pretrained({SMALL!r})"
-        )
-        detect = ["-m", "hfwm", "detect", "-w", "wm.json", "--json"]
-        commands = {
-            "`hfwm --help`": ["-m", "hfwm", "--help"],
-            "importing torch and loading the tokenizer": ["-c", opening],
-            "`hfwm detect`, one file": [*detect, names[0]],
-            f"`hfwm detect`, {len(names):,} files": [*detect, *names],
-        }
-        run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
-        arms = {name: partial(run, [sys.executable, *words]) for name, words in commands.items()}
-        for name, seconds in median_seconds(arms, 2).items():
-            row(name, f"{seconds:.2f}")
-
-
 def main(data: Path, vllm: Path | None = None) -> None:
     describe_machine()
     (model, tokenizer), wm = load(SMALL), hfwm.TextSeal(KEY)
@@ -143,7 +118,6 @@ def main(data: Path, vllm: Path | None = None) -> None:
     from_text(texts, tokenizer, wm)
     locating(documents, tokenizer, wm)
     reading(documents, model, tokenizer, wm)
-    command_line(texts, tokenizer, wm)
 
 
 if __name__ == "__main__":

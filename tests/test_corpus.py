@@ -5,6 +5,7 @@ import csv
 import gzip
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import hfwm
 from hfwm.corpus.detect_job import Detect
 from hfwm.corpus.output import Journal
 from hfwm.corpus.workers import Batch, in_order
+from hfwm.strategies.answers import answers
 from tests.helpers import KEY, PROSE
 from tests.test_cli import marked, model_folder, run
 
@@ -195,6 +197,41 @@ def test_the_output_may_be_inside_the_folder_that_is_read(run, texts):
     interrupt(run, *ALONE, ".", "-o", "out.jsonl", after=2)
     run(*ALONE, ".", "-o", "out.jsonl")
     assert [row["file"] for row in read("out.jsonl")] == ["in.jsonl"] * 60
+
+
+def test_a_sentence_mark_beside_a_token_mark(run, marked, sem, novelist, tokenizer):
+    sem.save("sem.json")
+    [story] = answers(novelist, tokenizer, ["Hi"], sem, max_new_tokens=200)
+    write("in.jsonl", [{"text": text} for text in (story, marked, "")])
+    assert run(*DETECT, "-w", "sem.json", "in.jsonl", "-o", "out.parquet")[0] == 0
+    found = [
+        (row["watermark"], row["unit"]) for row in read("out.parquet") if row["is_watermarked"]
+    ]
+    assert found == [("sem.json", "sentence"), ("wm.json", "token")]
+
+
+def test_chats_as_prompts(run, marked, model_folder):
+    shutil.copytree(model_folder, "chat")
+    Path("chat/chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.content or raise_exception('Say more') }}{% endfor %}"
+    )
+    chats = [[{"role": "user", "content": content}] for content in ("Hi", "", 7)]
+    write("in.jsonl", [{"prompt": chat} for chat in chats])
+    run(
+        "generate",
+        "-w",
+        "wm.json",
+        "--model",
+        "chat",
+        "--max-new-tokens",
+        5,
+        "in.jsonl",
+        "-o",
+        "o.csv",
+    )
+    good, refused, odd = read("o.csv")
+    assert (json.loads(good["prompt"]), len(good["text"].split())) == (chats[0], 5)
+    assert (refused["error"], "list" in odd["error"]) == ("Say more", True)
 
 
 def test_a_file_of_prompts(run, marked, model_folder):

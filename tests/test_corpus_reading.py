@@ -50,6 +50,7 @@ SAVED = {
     "excel.CSV": "\ufeffsep=;\r\n" + table([("ID", " Text "), *ROWS], delimiter=";"),
     "title.csv": table([("Export", ""), ("", ""), ("id", "text"), ("", ""), *ROWS, ("", "")]),
     "tabs.tsv": table([("id", "text"), *ROWS], delimiter="\t", quoting=csv.QUOTE_ALL),
+    "typed.csv": CSV.replace("id,", "id, ").replace("a,", "a, ").replace("007,", "007, "),
     "wider.csv": table([("", *row, "") for row in [("id", "text"), *ROWS]]),
     "packed.csv.gz": gzip.compress(CSV.encode(), mtime=0),
 }
@@ -112,6 +113,7 @@ def test_a_bad_row_is_reported_in_its_place(read, name, bad, cause, at):
     ("name", "content", "cause"),
     [
         ("a.csv", "id;kind;body\n1;text;x\n2;text;y\n", "'id', 'kind', 'body'"),
+        ("a.csv", 'id,body\n1,"A table:\n|n|text|\n|1|x|"\n', "'id', 'body'"),
         ("a.csv", "text,text\nx,y\n", "2 columns"),
         ("a.csv", CSV.encode("utf-16"), "UTF-16"),
         ("a.jsonl", JSONL.encode("utf-16"), "UTF-16"),

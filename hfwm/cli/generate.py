@@ -36,7 +36,7 @@ def generate(
     best_of: Annotated[
         int | None, Option(min=1, metavar="N", help="Keep the best of N marked answers.")
     ] = None,
-    reward: Annotated[str | None, Option(help="The reward model that judges --best-of.")] = None,
+    reward: Annotated[str | None, Option(help="The reward model for --best-of.")] = None,
     text_column: Annotated[
         str | None,
         Option(help="A table's column. Default: prompt, or text.", rich_help_panel=corpora.PANEL),
@@ -52,8 +52,8 @@ def generate(
     """Answer a prompt, or a file of them, with marked text. Only the answers are printed."""
     if not temperature > 0:
         raise ValueError("--temperature must be above 0, because the mark steers a random draw.")
-    if bool(best_of) != bool(reward):
-        raise ValueError("--best-of and --reward go together.")
+    if reward and not best_of:
+        raise ValueError("--reward chooses among several answers. Say how many: --best-of.")
     path = Path(prompt)
     # One word such as prompts.csv names a file. A sentence that ends with it does not.
     is_file = kind(path) in READERS and (len(prompt.split()) == 1 or os.path.isfile(path))  # noqa: PTH113

@@ -19,7 +19,7 @@ class Columns:
 
     def among(self, names: Collection[str]) -> list[str]:
         """The table's own spelling of the id's column, and then of each text's."""
-        found = []
+        found: list[str] = []
         for choices in [(self.id or "id",), *self.texts]:
             name = next(filter(None, (_spelling(choice, names) for choice in choices)), None)
             if name is None and (found or self.id):

@@ -5,20 +5,24 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 from hfwm.corpus.columns import Columns, MissingColumnError
 from hfwm.corpus.tables import HEAD, Table, checked, numbered_lines
 from hfwm.limits import MAX_ROW_LENGTH, TOO_LONG
 
+Dialect = dict[str, Any]
+
 
 def delimited(file: IO[bytes], columns: Columns) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_LENGTH))
     lines = numbered_lines(file)
-    separator, header = _header(lines, columns)
+    dialect, header = _header(lines, columns)
+    if not header:
+        return
     places = [header.index(name) if name in header else None for name in columns.among(header)]
     needed = max(filter(None, places), default=0) + 1
-    for number, cells in _cells(lines, separator):
+    for number, cells in _cells(lines, dialect):
         if isinstance(cells, str):
             yield f"line {number}: {cells}"
         elif not any(map(str.strip, cells)):
@@ -29,8 +33,8 @@ def delimited(file: IO[bytes], columns: Columns) -> Table:
             yield [None if place is None else cells[place] for place in places]
 
 
-def _header(lines: Iterator[tuple[int, str]], columns: Columns) -> tuple[str, list[str]]:
-    """The first line that names the columns, and the separator under which it does."""
+def _header(lines: Iterator[tuple[int, str]], columns: Columns) -> tuple[Dialect, list[str]]:
+    """The first line that names the columns, and how its cells are separated."""
     widest: dict[str, list[str]] = {separator: [] for separator in ",;\t|"}
     for _, line in islice(lines, HEAD):
         for separator in widest:
@@ -41,14 +45,18 @@ def _header(lines: Iterator[tuple[int, str]], columns: Columns) -> tuple[str, li
                 with suppress(MissingColumnError):
                     columns.among(cells)
                     # A lone column has no separator, and its commas may go unquoted.
-                    return separator if len(cells) > 1 else "\x1f", cells
+                    delimiter = separator if len(cells) > 1 else "\x1f"
+                    spaced = delimiter + " " in line
+                    return {"delimiter": delimiter, "skipinitialspace": spaced}, cells
             widest[separator] = max(widest[separator], filled, key=len)
+        if line.count('"') % 2:
+            break  # a text of several lines has begun, and may hold a table of its own
     # The caller's search of these fails too, and its message lists them.
-    return ",", max(widest.values(), key=len)
+    return {}, max(widest.values(), key=len)
 
 
 def _cells(
-    lines: Iterator[tuple[int, str]], separator: str
+    lines: Iterator[tuple[int, str]], dialect: Dialect
 ) -> Iterator[tuple[int, list[str] | str]]:
     """Each row's first line, and its cells or its fault."""
     taken: list[tuple[int, str]] = []
@@ -65,7 +73,7 @@ def _cells(
 
     while True:
         try:
-            for cells in csv.reader(feed(), delimiter=separator, strict=True):
+            for cells in csv.reader(feed(), strict=True, **dialect):
                 try:
                     checked("".join(cells))
                     yield taken[0][0], cells

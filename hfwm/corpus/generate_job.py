@@ -26,15 +26,18 @@ class Generate(Job):
     def open(self) -> Any:
         from hfwm.models import open_model
         from hfwm.strategies.answers import answers
+        from hfwm.strategies.rewards import DEFAULT_REWARD
         from hfwm.vocabulary import open_tokenizer
 
         [wm], tokenizer = self.watermarks(), open_tokenizer(self.model)
+        if isinstance(wm, hfwm.KSemStamp):
+            wm.ready()
         if wm.pin:
             wm.pin.check(tokenizer)
         settings = dict(self.sampling)
-        if self.reward:
-            best = hfwm.BestOfN(tokenizer, reward=self.reward, n=self.best_of)
-            settings["custom_generate"] = best
+        if self.best_of > 1:
+            reward = self.reward or DEFAULT_REWARD
+            settings["custom_generate"] = hfwm.BestOfN(tokenizer, reward=reward, n=self.best_of)
         return partial(answers, open_model(self.model), tokenizer, wm=wm, **settings)
 
     def is_full(self, rows: int, characters: int) -> bool:

@@ -50,7 +50,7 @@ def plain_lines(file: IO[bytes], columns: Columns) -> Table:
     for number, line in numbered_lines(file):
         try:
             if not line.isspace():
-                yield [None, checked(line).rstrip("\r\n")]
+                yield [None, checked(line).strip()]
         except ValueError as error:
             yield f"line {number}: {error}"
 
