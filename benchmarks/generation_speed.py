@@ -25,21 +25,35 @@ from hfwm.schemes import SCHEMES
 
 VOCABULARY = 151_936
 TOPICS = ["tides", "jazz", "bread", "chess", "glaciers", "bees", "Rome", "sleep"]
+WORK = {
+    "top-k and top-p": SAMPLING,
+    "the same, 4,000 tokens in": {**SAMPLING, "length": 4000},
+    "top-p alone": {"temperature": 0.7, "top_p": 0.9},
+    "the same, flat logits": {"temperature": 0.7, "top_p": 0.9, "spread": 1},
+    "min-p alone": {"temperature": 0.7, "min_p": 0.05},
+    "no truncation": {"temperature": 0.7},
+}
 
 
-def sampling_step(batch: int, spread: float, mark=None, processors=None, **settings):
+def sampling_step(batch: int, mark, device="cpu", spread=3, length=200, **settings):
     """A step as `generate` runs it: the processors that it builds, softmax, and the draw."""
-    if processors is None:
+    if mark is Filters:
+        processors = Filters(**settings)
+    else:
         config = hf.GenerationConfig(do_sample=True, watermarking_config=mark, **settings)
         shape = hf.GPT2Config(vocab_size=VOCABULARY, n_embd=4, n_layer=1, n_head=1)
-        processors = hf.GPT2LMHeadModel(shape)._get_logits_processor(config, 0, device="cpu")
-    logits = spread * torch.randn(batch, VOCABULARY, generator=torch.Generator().manual_seed(0))
+        processors = hf.GPT2LMHeadModel(shape)._get_logits_processor(config, 0, device=device)
+    torch.manual_seed(0)
+    logits = spread * torch.randn(batch, VOCABULARY, device=device)
+    ids = torch.randint(VOCABULARY, (batch, length), device=device)
+    return lambda: processors(ids, logits).softmax(-1).multinomial(1)
 
-    def step():
-        ids = torch.randint(VOCABULARY, (batch, 200))
-        return processors(ids, logits).softmax(-1).multinomial(1)
 
-    return step
+def every_scheme() -> dict:
+    marks = {kind.__name__: kind(KEY) for kind in SCHEMES if issubclass(kind, hfwm.TokenScheme)}
+    selfhash = hfwm.Kirchenbauer(KEY, seeding="selfhash")
+    spans = hfwm.TextSeal(KEY, skip_between=[([1, 2, 3], [4, 5, 6])])
+    return {"no watermark": None, **marks, "selfhash": selfhash, "`skip_between`": spans}
 
 
 def compare(label: str, seconds: dict, unit: float) -> None:
@@ -56,33 +70,22 @@ ARMS = [
     "Kirchenbauer",
 ]
 COLUMNS = [*ARMS, "against no watermark", "against the green list"]
-MARKS = [None, hf.WatermarkingConfig(), None, hfwm.TextSeal(KEY), hfwm.Kirchenbauer(KEY)]
+MARKS = [None, hf.WatermarkingConfig(), Filters, hfwm.TextSeal(KEY), hfwm.Kirchenbauer(KEY)]
 
 
 def step() -> None:
     heading("A whole sampling step, ms", "Work", *COLUMNS)
-    for label, batch, spread, settings in [
-        ("batch 16", 16, 3, SAMPLING),
-        ("batch 1", 1, 3, SAMPLING),
-        ("batch 16, top-p alone", 16, 3, {"temperature": 0.7, "top_p": 0.9}),
-        ("the same, flat logits", 16, 1, {"temperature": 0.7, "top_p": 0.9}),
-        ("batch 16, min-p alone", 16, 3, {"temperature": 0.7, "min_p": 0.05}),
-        ("batch 16, no truncation", 16, 3, {"temperature": 0.7}),
-    ]:
-        arms = {
-            arm: sampling_step(batch, spread, mark, **settings)
-            for arm, mark in zip(ARMS, MARKS, strict=True)
-        }
-        arms[ARMS[2]] = sampling_step(batch, spread, processors=Filters(**settings))
-        compare(label, median_seconds(arms, 15), 1000)
+    for label, batch in [("top-k and top-p", 1), *((label, 16) for label in WORK)]:
+        make = partial(sampling_step, batch, **WORK[label])
+        arms = {arm: make(mark) for arm, mark in zip(ARMS, MARKS, strict=True)}
+        compare(f"{label}, batch {batch}", median_seconds(arms, 11), 1000)
 
 
 def schemes() -> None:
     heading("Every scheme's step at batch 16", "Scheme", "ms", "against no watermark")
-    marks = {"no watermark": None, **{kind.__name__: kind(KEY) for kind in SCHEMES}}
-    marks["Kirchenbauer, selfhash"] = hfwm.Kirchenbauer(KEY, seeding="selfhash")
+    marks = every_scheme()
     marks["transformers' SynthID"] = hf.SynthIDTextWatermarkingConfig(5, list(range(30)))
-    arms = {name: sampling_step(16, 3, mark, **SAMPLING) for name, mark in marks.items()}
+    arms = {name: sampling_step(16, mark, **SAMPLING) for name, mark in marks.items()}
     seconds = median_seconds(arms, 9)
     for name, own in seconds.items():
         row(name, f"{own * 1000:.1f}", f"{seconds['no watermark'] / own:.2f}×")

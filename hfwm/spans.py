@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 Delimiter = str | tuple[int, ...]
 Pairs = tuple[tuple[Delimiter, Delimiter], ...]
 MAX_DELIMITER_LENGTH = 64
+CPU = torch.device("cpu")
 
 
 def parse_pairs(pairs: Any) -> Pairs:
@@ -48,26 +50,35 @@ class Matcher:
         self.length = length = len(marker)
         endings = tuple(marker[i:] for i in range(length))
         # The last row serves every token that has nothing to do with the marker.
-        self.next_state = torch.zeros(max(pieces) + 2, length, dtype=torch.uint8)
-        self.completes = torch.zeros_like(self.next_state, dtype=torch.bool)
+        next_state = torch.zeros(max(pieces) + 2, length, dtype=torch.uint8)
+        completes = torch.zeros_like(next_state, dtype=torch.bool)
         for token, piece in pieces.items():
             if piece and (marker[0] in piece or piece in marker or piece.startswith(endings)):
                 texts = [marker[:state] + piece for state in range(length)]
-                self.completes[token] = torch.tensor([marker in text for text in texts])
+                completes[token] = torch.tensor([marker in text for text in texts])
                 rests = [text.split(marker)[-1] for text in texts]
-                self.next_state[token] = torch.tensor(
+                next_state[token] = torch.tensor(
                     [max(s for s in range(length) if rest.endswith(marker[:s])) for rest in rests]
                 )
+        self.tables = {CPU: [next_state, completes, completes.any(1)]}
 
     def ends(self, ids: Tensor) -> Tensor:
         """[rows, n] ids -> [rows, n], true at each token that completes the marker."""
-        ids = ids.clamp(0, len(self.next_state) - 1)
-        next_state = self.next_state.to(ids.device)
-        state = torch.zeros_like(ids)
-        # A match spans no more tokens than it has characters, so this many sweeps settle it.
-        for _ in range(self.length - 1):
-            state[:, 1:] = next_state[ids, state][:, :-1]
-        return self.completes.to(ids.device)[ids, state]
+        if ids.device not in self.tables:
+            self.tables[ids.device] = [table.to(ids.device) for table in self.tables[CPU]]
+        next_state, completes, may_complete = self.tables[ids.device]
+        other = len(next_state) - 1
+        # A match spans no more tokens than it has characters, so these windows settle it.
+        padded = pad(ids.clamp(0, other), (self.length, 0), value=other)
+        windows = padded.unfold(1, self.length, 1)[:, 1:]
+        # Few tokens can end the marker. A GPU tries all, sooner than wait to hear which.
+        places = may_complete.take(windows[..., -1]).nonzero(as_tuple=True) if ids.is_cpu else ...
+        *earlier, last = windows[places].unbind(-1)
+        state, ends = torch.zeros_like(last), torch.zeros_like(ids, dtype=torch.bool)
+        for tokens in earlier:
+            state = next_state[tokens, state].long()
+        ends[places] = completes[last, state]
+        return ends
 
 
 @lru_cache(maxsize=32)

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from hfwm.prf import gpu
+
 # (tokens, logits) -> logits
 Bias = Callable[[Tensor, Tensor], Tensor]
 
@@ -72,10 +74,17 @@ class Filters:
 
     def survivors(self, scores: Tensor, bias: Bias | None = None, most: float = 0) -> Candidates:
         """Filter [rows, vocabulary] scores, after a `bias` that adds from 0 to `most` to each."""
+        top_k = self.top_k if self.top_k and self.top_k < scores.shape[1] else 0
+        top_p = 1.0 if self.top_p is None else self.top_p
+        if (top_k or top_p < 1 or self.min_p) and gpu.serves(scores):
+            scores = bias(*Candidates.everything(scores)) if bias else scores
+            settings = self.temperature, top_k, top_p, self.min_p
+            tokens, logits = gpu.kernels("hook").survivors(scores, *settings)
+            return Candidates.everything(logits) if tokens is None else Candidates(tokens, logits)
         candidates = self._top_k(scores, bias, most)
         # Every cut keeps NaN, so that a broken model fails as it does unmarked.
-        if self.top_p is not None and self.top_p < 1:
-            candidates = _top_p(candidates, self.top_p)
+        if top_p < 1:
+            candidates = _top_p(candidates, top_p)
         if self.min_p:
             probs = candidates.logits.softmax(1)
             candidates = candidates.only(~(probs < self.min_p * probs.amax(1, keepdim=True)))

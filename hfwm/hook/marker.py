@@ -1,7 +1,9 @@
 """The logits processors that do the marking."""
 
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Protocol
 
 import torch
@@ -9,7 +11,12 @@ from torch import Tensor
 from transformers.generation.logits_process import LogitsProcessor
 
 from hfwm.hook.filters import Candidates, Filters
+from hfwm.prf import gpu
 from hfwm.spans import MAX_DELIMITER_LENGTH, Pairs, Spans
+from hfwm.stats.entropy import log_probs_and_entropy
+
+# (logits, marked logits) -> the marked ones, save in the rows left to ordinary sampling
+Restore = Callable[[Tensor, Tensor], Tensor]
 
 
 class Scheme(Protocol):
@@ -23,6 +30,8 @@ class Scheme(Protocol):
     def skip_between(self) -> Pairs: ...
     @property
     def needs_sampling(self) -> bool: ...
+    @property
+    def takes_whole_rows(self) -> bool: ...
     @property
     def early_bias(self) -> float | None: ...
     @property
@@ -55,30 +64,49 @@ class Marker(LogitsProcessor):
             return self.filters.survivors(scores)
         input_ids = input_ids.to(scores.device)
         contexts = input_ids[:, context_start:]
-        plain = self._plain_rows(input_ids, contexts, scores)[:, None]
+        restore = self._restorer(input_ids, scores)
 
         def mark(tokens: Tensor, logits: Tensor) -> Tensor:
-            return torch.where(plain, logits, scheme.reweight(contexts, tokens, logits))
+            return restore(logits, scheme.reweight(contexts, tokens, logits))
 
         if scheme.early_bias is not None:
             return self.filters.survivors(scores, mark, scheme.early_bias)
         survivors = self.filters.survivors(scores)
-        if survivors.logits.shape == scores.shape:
+        is_whole = survivors.logits.shape == scores.shape
+        if is_whole and not (scheme.takes_whole_rows and gpu.serves(scores)):
             # Another filter or a grammar may already have ruled most tokens out.
             survivors = survivors.only(survivors.logits != -torch.inf)
         return Candidates(survivors.tokens, mark(*survivors))
 
-    def _plain_rows(self, input_ids: Tensor, contexts: Tensor, scores: Tensor) -> Tensor:
-        """[rows], true where this step is left to ordinary sampling."""
+    def marks(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """[rows], false where this step is left to ordinary sampling."""
+        if input_ids.shape[1] - self.scheme.context_width < self.prompt_length:
+            return scores.new_zeros(len(scores), dtype=torch.bool)
+        reasons = self._reasons_for_plain(input_ids.to(scores.device), scores)
+        return ~reduce(torch.logical_or, reasons, scores.new_zeros(len(scores), dtype=torch.bool))
+
+    def _restorer(self, input_ids: Tensor, scores: Tensor) -> Restore:
         scheme = self.scheme
-        plain = torch.zeros(len(scores), dtype=torch.bool, device=scores.device)
-        skipped = None
+        only_repeats = not self.spans and scheme.min_entropy is None
+        if only_repeats and scheme.deduplicate_contexts == "single_turn" and gpu.serves(scores):
+            answers = input_ids[:, self.prompt_length :]
+            return partial(gpu.kernels("hook").restore_repeats, answers, scheme.context_width)
+        reasons = list(self._reasons_for_plain(input_ids, scores))
+        plain = reduce(torch.logical_or, reasons) if reasons else None
+        if plain is None or (plain.is_cpu and not plain.any()):
+            return lambda logits, marked: marked
+        return partial(torch.where, plain[:, None])
+
+    def _reasons_for_plain(self, input_ids: Tensor, scores: Tensor) -> Iterator[Tensor]:
+        """Each is [rows], and true where it holds."""
+        scheme, skipped = self.scheme, None
+        contexts = input_ids[:, input_ids.shape[1] - scheme.context_width :]
         if self.spans:
             start = max(0, self.prompt_length - MAX_DELIMITER_LENGTH)
             skipped = self.spans.inside(input_ids[:, start:], self.prompt_length - start)
-            skipped[:, : self.prompt_length - start] = False
+            skipped[:, : self.prompt_length - start].zero_()
             skipped = torch.nn.functional.pad(skipped, (start, 0))
-            plain |= skipped[:, -1]
+            yield skipped[:, -1]
         if scheme.deduplicate_contexts != "none":
             whole_chat = scheme.deduplicate_contexts == "all"
             start = 0 if whole_chat else self.prompt_length
@@ -86,15 +114,13 @@ class Marker(LogitsProcessor):
             if skipped is not None:
                 # A skipped span used no keyed numbers, so its contexts are still fresh.
                 seen &= ~skipped[:, start + scheme.context_width : -1]
-            plain |= seen.any(1)
+            yield seen.any(1)
             if whole_chat and self.encoder_ids is not None:
                 copies = len(scores) // len(self.encoder_ids)
                 prompts = self.encoder_ids.to(scores.device).repeat_interleave(copies, 0)
-                plain |= _occurrences(contexts, prompts).any(1)
+                yield _occurrences(contexts, prompts).any(1)
         if scheme.min_entropy is not None:
-            log_probs = scores.log_softmax(1).clamp_(min=-80)
-            plain |= -log_probs.exp().mul_(log_probs).sum(1) <= scheme.min_entropy
-        return plain
+            yield log_probs_and_entropy(scores)[1] <= scheme.min_entropy
 
 
 def _occurrences(contexts: Tensor, history: Tensor) -> Tensor:

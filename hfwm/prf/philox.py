@@ -1,7 +1,7 @@
 """The native hash, bit for bit vLLM's `philox4x32-10-v1`. See docs/formats.md.
 
 The arithmetic is written once, on int64, with operators alone. On the CPU Numba compiles it for
-scalars. On any other device the same functions run on torch tensors.
+scalars, and on CUDA Triton does for blocks. Anywhere else the same functions run on torch tensors.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hfwm.keys import Key
+from hfwm.prf import gpu
 
 NAME = "philox4x32-10-v1"
 MASK = 0xFFFFFFFF
@@ -46,15 +47,15 @@ def philox(x0: Any, x1: Any, x2: Any, x3: Any, k0: Any, k1: Any) -> Words:
 
 
 @inlined
-def _absorb(context: Any, k0: Any, k1: Any) -> Words:
-    width = len(context)
-    s0, s1, s2, s3 = 0x574D4358, width, 0, 0
-    for at in range(0, width, 4):
+def absorb(context: Any, k0: Any, k1: Any) -> Words:
+    zero = k0 & 0  # of the keys' own type
+    s0, s1, s2, s3 = zero + 0x574D4358, zero + len(context), zero, zero
+    for at in range(0, len(context), 4):
         s0, s1, s2, s3 = philox(
             s0 ^ context[at],
-            s1 ^ (context[at + 1] if at + 1 < width else MASK - 1),
-            s2 ^ (context[at + 2] if at + 2 < width else MASK - 2),
-            s3 ^ (context[at + 3] if at + 3 < width else MASK - 3),
+            s1 ^ (context[at + 1] if at + 1 < len(context) else MASK - 1),
+            s2 ^ (context[at + 2] if at + 2 < len(context) else MASK - 2),
+            s3 ^ (context[at + 3] if at + 3 < len(context) else MASK - 3),
             k0 ^ at,
             k1,
         )
@@ -62,9 +63,15 @@ def _absorb(context: Any, k0: Any, k1: Any) -> Words:
 
 
 @inlined
-def _word(state: Words, token: Any, k0: Any, k1: Any) -> Any:
+def four_words(state: Any, quad: Any, k0: Any, k1: Any) -> Words:
+    """The words of the tokens from 4 * quad to 4 * quad + 3."""
     s0, s1, s2, s3 = state
-    w0, w1, w2, w3 = philox(token >> 2, s0, s1, s2, k0 ^ s3, k1 ^ 0x574D544B)
+    return philox(quad, s0, s1, s2, k0 ^ s3, k1 ^ 0x574D544B)
+
+
+@inlined
+def pick(four: Any, token: Any) -> Any:
+    w0, w1, w2, w3 = four
     odd, upper = -(token & 1), -((token >> 1) & 1)  # all ones or all zeros
     low, high = w0 ^ ((w0 ^ w1) & odd), w2 ^ ((w2 ^ w3) & odd)
     return low ^ ((low ^ high) & upper)
@@ -75,15 +82,17 @@ def _hash_on_cpu(halves: Any, contexts: Any, tokens: Any, shift: int, out: Any) 
     """`halves` and `tokens` have a row for each context, or one row for all."""
     for row in range(len(contexts)):
         k0, k1 = halves[min(row, len(halves) - 1)]
-        own, state = tokens[min(row, len(tokens) - 1)], _absorb(contexts[row], k0, k1)
+        own, state = tokens[min(row, len(tokens) - 1)], absorb(contexts[row], k0, k1)
         for column in range(len(own)):
-            out[row, column] = _word(state, own[column], k0, k1) >> shift
+            out[row, column] = (
+                pick(four_words(state, own[column] >> 2, k0, k1), own[column]) >> shift
+            )
 
 
 def hash_on_device(halves: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
     k0, k1 = halves.T[:, :, None]
-    state = _absorb(contexts.long().T[:, :, None], k0, k1)
-    return _word(state, tokens.long(), k0, k1)
+    state, tokens = absorb(contexts.long().T[:, :, None], k0, k1), tokens.long()
+    return pick(four_words(state, tokens >> 2, k0, k1), tokens)
 
 
 def _hash(halves: Any, contexts: Any, tokens: Any, shift: int, dtype: str) -> Any:
@@ -105,17 +114,21 @@ def _halves(*keys: Key) -> list[tuple[int, int]]:
 
 def words(key: Key, contexts: Array, tokens: Array) -> Array:
     """[rows, width] contexts and [rows, candidates] tokens -> a keyed 32-bit word each."""
+    if isinstance(tokens, Tensor) and gpu.serves(tokens):
+        return gpu.kernels().hash_tokens(key, contexts, tokens, torch.int64)
     return _hash(_halves(key), contexts, tokens, 0, "int64")
 
 
 def uniforms(key: Key, contexts: Array, tokens: Array) -> Array:
     """As `words`, but float32 strictly between 0 and 1."""
+    if isinstance(tokens, Tensor) and gpu.serves(tokens):
+        return gpu.kernels().hash_tokens(key, contexts, tokens, torch.float32)
     return to_uniform(_hash(_halves(key), contexts, tokens, 8, "float32"))
 
 
 def routed_uniforms(keys: Sequence[Key], route: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
     """As `uniforms`, with each row under the key that its entry of `route` picks."""
-    halves = torch.tensor(_halves(*keys), device=route.device)[route]
+    halves = torch.tensor(_halves(*keys), device=route.device)[route.long()]
     return to_uniform(_hash(halves, contexts, tokens, 8, "float32"))
 
 

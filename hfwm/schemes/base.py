@@ -38,6 +38,8 @@ class TokenScheme(Watermark, Routes):
 
     # False for a scheme that also marks greedy decoding and beam search.
     needs_sampling: ClassVar[bool] = True
+    # True if, on a GPU, `reweight` over the whole vocabulary beats waiting to count the survivors.
+    takes_whole_rows: ClassVar[bool] = False
     # With fewer scored tokens than this, a text that is not flagged is "inconclusive".
     min_scored: ClassVar[int] = 50
     min_context_width: ClassVar[int] = 1

@@ -1,13 +1,15 @@
 """Aaronson (2023), and the base of the schemes that race their candidates."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hfwm.keys import Key
-from hfwm.prf import philox
+from hfwm.prf import gpu, philox
 from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.stats.laws import Exponential
 from hfwm.stats.tails import Floats
@@ -22,13 +24,31 @@ def only_winner(logits: Tensor, noise: Tensor) -> Tensor:
     return torch.full_like(logits, -torch.inf).scatter_(1, winner, logits.gather(1, winner))
 
 
-def race(logits: Tensor, uniforms: Tensor) -> Tensor:
+def gumbel_noise(uniforms: Any) -> Any:
     """Token v has the clock -ln(u_v) and finishes at that over p_v. The first to finish wins."""
-    return only_winner(logits, uniforms.log_().neg_().log_().neg_())
+    return -torch.log(-torch.log(uniforms))
+
+
+def race(
+    noise: Callable[[Any], Any],
+    keys: Sequence[Key],
+    route: Tensor | None,
+    contexts: Tensor,
+    tokens: Tensor,
+    logits: Tensor,
+) -> Tensor:
+    """`only_winner` with the `noise` of keyed uniforms. Rows where `route` holds use `keys[1]`."""
+    if gpu.serves(logits):
+        return gpu.kernels().race(noise, keys, route, contexts, tokens, logits)
+    if route is None:
+        return only_winner(logits, noise(philox.uniforms(keys[0], contexts, tokens)))
+    return only_winner(logits, noise(philox.routed_uniforms(keys, route, contexts, tokens)))
 
 
 class RaceScheme(TokenScheme):
     """A scheme whose chosen token tends to have a high keyed number, under one key or two."""
+
+    takes_whole_rows: ClassVar[bool] = True
 
     @property
     def clock_correlation(self) -> float:
@@ -72,4 +92,4 @@ class Gumbel(RaceScheme):
         return self.secret
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        return race(logits, philox.uniforms(self.hash_key, contexts, tokens))
+        return race(gumbel_noise, [self.hash_key], None, contexts, tokens, logits)

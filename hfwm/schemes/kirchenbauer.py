@@ -29,6 +29,7 @@ class GreenListScheme(TokenScheme):
     deduplicate_contexts: str = "none"
 
     needs_sampling: ClassVar[bool] = False
+    takes_whole_rows: ClassVar[bool] = True
 
     def check_parameters(self) -> None:
         require(0 < self.gamma < 1, "gamma must be between 0 and 1.")

@@ -1,13 +1,20 @@
 """Zhao, Li and Wang (2025)."""
 
+from typing import Any, ClassVar
+
 import numpy as np
+import torch
 from torch import Tensor
 
 from hfwm.prf import philox
 from hfwm.schemes.base import Ids, TokenScheme
-from hfwm.schemes.gumbel import only_winner
+from hfwm.schemes.gumbel import race
 from hfwm.stats.laws import Exponential
 from hfwm.stats.tails import Floats
+
+
+def exponential_noise(uniforms: Any) -> Any:
+    return -torch.log(uniforms)
 
 
 class PermuteAndFlip(TokenScheme):
@@ -16,8 +23,10 @@ class PermuteAndFlip(TokenScheme):
     After the first `context_width` tokens a prompt has only one answer.
     """
 
+    takes_whole_rows: ClassVar[bool] = True
+
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        return only_winner(logits, philox.uniforms(self.hash_key, contexts, tokens).log_().neg_())
+        return race(exponential_noise, [self.hash_key], None, contexts, tokens, logits)
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
         return -np.log(philox.uniforms(self.hash_key, contexts, tokens).astype(float))

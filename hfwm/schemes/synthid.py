@@ -1,14 +1,24 @@
 """Dathathri et al. (2024)."""
 
+from typing import Any
+
 import numpy as np
-import torch
 from torch import Tensor
 
-from hfwm.prf import philox
+from hfwm.prf import gpu, philox
 from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.schemes.watermark import require
 from hfwm.stats.laws import Binomial
 from hfwm.stats.tails import Floats
+
+
+def tournament(probs: Any, words: Any, depth: Any) -> Any:
+    for layer in range(depth):
+        winners = probs * ((words >> layer) & 1)
+        # The winner of two draws has the law p * (1 + g - E[g]). Rounding can put E[g] past 1.
+        rest = 1 - winners.sum(1)[:, None]
+        probs = winners + probs * (rest * (rest > 0))
+    return probs
 
 
 class SynthID(TokenScheme):
@@ -26,13 +36,10 @@ class SynthID(TokenScheme):
         require(1 <= self.depth <= 32, "depth must be from 1 to 32.")
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        words = philox.words(self.hash_key, contexts, tokens).int()
-        probs = logits.softmax(1)
-        for layer in range(self.depth):
-            winners = probs * ((words >> layer) & 1)
-            # The winner of two draws has the law p * (1 + g - E[g]).
-            probs = winners.addcmul_(probs, (1 - winners.sum(1, keepdim=True)).clamp_(min=0))
-        return torch.log(probs)
+        probs, words = logits.softmax(1), philox.words(self.hash_key, contexts, tokens).int()
+        if gpu.serves(probs):
+            return gpu.kernels().each_row(tournament, probs, words, self.depth).log()
+        return tournament(probs, words, self.depth).log()
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
         words = philox.words(self.hash_key, contexts, tokens)

@@ -10,7 +10,7 @@ from torch import Tensor
 from hfwm.keys import Key
 from hfwm.prf import philox
 from hfwm.schemes.base import Ids
-from hfwm.schemes.gumbel import RaceScheme, only_winner, race
+from hfwm.schemes.gumbel import RaceScheme, gumbel_noise, only_winner, race
 from hfwm.schemes.watermark import require
 from hfwm.stats.tails import Floats
 
@@ -36,9 +36,13 @@ class TextSeal(TwoKeyScheme):
     def check_parameters(self) -> None:
         require(0 <= self.alpha <= 1, "alpha must be from 0 to 1.")
 
+    def route(self, rows: int, device: torch.device) -> Tensor:
+        """[rows], true where the fresh coin picks the second key."""
+        return torch.rand(rows, device=device) < self.alpha
+
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        route = (torch.rand(len(logits), device=logits.device) < self.alpha).long()
-        return race(logits, philox.routed_uniforms(self.hash_keys, route, contexts, tokens))
+        route = self.route(len(logits), logits.device)
+        return race(gumbel_noise, self.hash_keys, route, contexts, tokens, logits)
 
     @property
     def shares(self) -> tuple[float, ...]:
