@@ -36,6 +36,16 @@ def test_every_scheme_is_found_in_its_own_answers_only(writer, tokenizer):
         assert arm.false_positives_human is None
 
 
+def test_a_sentence_watermark_beside_a_token_one(novelist, tokenizer, sem):
+    marks, given = [hfwm.TextSeal(KEY), sem], {"human_texts": HUMAN[:2], "reader": novelist}
+    with sem.apply(novelist, tokenizer):
+        found = evaluate(novelist, tokenizer, marks, ["a"], max_new_tokens=150, fpr=0.01, **given)
+    arm = found["KSemStamp"]
+    assert (arm.detected.value, arm.false_positives_unmarked.value) == (1, 0)
+    assert arm.detected_after.keys() == found["TextSeal"].detected_after.keys()
+    assert str(KEY) not in json.dumps(found.to_dict())
+
+
 def test_the_arms_share_their_sampling(report):
     # A green list that adds nothing is plain sampling, so any gap would be the report's own.
     unmarked, nothing = report["unmarked"], report["Kirchenbauer(delta=0.0)"]
@@ -69,7 +79,7 @@ def test_a_length_counts_only_the_answers_that_reach_it(writer, tokenizer, word_
     )
     assert found["Gumbel"].detected_by_length[60] is None
     assert found["Gumbel"].tokens.value < 20
-    assert "–" in str(found)
+    assert "| - " in str(found)
 
 
 def test_a_known_law_has_its_perplexity_and_loops(tokenizer):
@@ -90,7 +100,9 @@ def test_surprisal_is_the_model_s_own_loss(model, tokenizer):
     prompt, answer = tokenizer.encode("the license"), [40, 41, 42]
     labels = torch.tensor([[-100] * len(prompt) + answer])
     loss = model(torch.tensor([prompt + answer]), labels=labels).loss.item()
-    assert quality.surprisal(model, tokenizer, "the license", answer) == pytest.approx(loss)
+    # A judge without a chat template reads a chat's words.
+    for given in ("the license", [{"role": "user", "content": "the license"}]):
+        assert quality.surprisal(model, tokenizer, given, answer) == pytest.approx(loss)
 
 
 def test_an_encoder_decoder_writes_and_rewords(writer, tokenizer):
@@ -119,7 +131,8 @@ def test_it_repeats_and_leaves_everything_as_it_was(writer, tokenizer, capsys):
     assert [arm.answers for arm in first.arms] == [arm.answers for arm in second.arms]
 
 
-def test_views_hold_the_figures_and_no_key(report, tmp_path):
+def test_views_hold_the_figures_and_no_key(report, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "140")
     for name in ("report.json", "report.HTML", "report.json", "report.HTML"):
         report.save(tmp_path / name)
     saved, html = ((tmp_path / name).read_text() for name in ("report.json", "report.HTML"))
@@ -127,12 +140,13 @@ def test_views_hold_the_figures_and_no_key(report, tmp_path):
     assert json.loads(saved)["arms"][1]["detected_by_length"]["200"]["value"] == 1
     for view in (str(report), html, report._repr_html_()):
         assert "200 tokens" in view
-        assert "100% (40–100)" in view
+        assert "100% (40-100)" in view
     for view in (str(report), saved, html):
         assert str(KEY) not in view
         assert f"{KEY:x}" not in view
     assert html.count('<svg class="chart"') == 2
     assert "<b>" not in html
+    assert str(report).isascii()
 
 
 def test_saving_never_replaces_a_key(report, tmp_path):

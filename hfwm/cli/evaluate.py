@@ -1,7 +1,6 @@
 """`hfwm evaluate`"""
 
 import shlex
-import sys
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,6 @@ from typer import Argument, Option
 
 import hfwm
 from hfwm.cli.keygen import new_watermark
-from hfwm.cli.streams import console
 
 USUAL_SCHEMES = ["textseal", "synthid", "kirchenbauer"]
 
@@ -52,6 +50,7 @@ def evaluate(
     rewriter: Annotated[str | None, Option(help="A model to reword the answers with.")] = None,
     batch_size: Annotated[int, Option(min=1)] = 16,
     seed: int = 0,
+    progress: bool = True,
 ) -> None:
     """Compare watermarks on a model: detection, false positives, quality, speed and edits."""
     from hfwm.corpus import read_texts
@@ -78,7 +77,7 @@ def evaluate(
         rewriter=rewriter,
         batch_size=batch_size,
         seed=seed,
-        progress=sys.stderr.isatty(),
+        progress=progress,
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
@@ -87,9 +86,7 @@ def evaluate(
         for path in destinations:
             report.save(path)
     finally:
-        console().print(
-            report if sys.stdout.isatty() else str(report), soft_wrap=not sys.stdout.isatty()
-        )
+        print(report)
 
 
 def _read_prompts(path: Path, column: str, limit: int | None) -> list[str]:

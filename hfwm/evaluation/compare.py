@@ -74,16 +74,12 @@ def evaluate(
     rewriter = rewriter if rewriter is None else _with_tokenizer(rewriter)
     edits = standard.usual(human_texts, rewriter, batch_size, seed) | dict(edits or {})
     measures = Measures(tokenizer, prompts, samples, judge, lengths, human_texts)
+    # A brief trial finds mistakes before the long wait, and compiles what would else be timed.
+    standard.apply(edits, ["This sentence is a trial of every edit."])
     for wm in (None, *marks):
-        # This compiles what would be timed, and finds a scheme that refuses the settings now.
-        brief = min(max_new_tokens, getattr(wm, "context_width", 0) + 2)
-        write(
-            model,
-            tokenizer,
-            prompts[:1],
-            wm,
-            settings | {"max_new_tokens": brief, "min_new_tokens": 0},
-        )
+        steps = min(max_new_tokens, getattr(wm, "context_width", 0) + 2)
+        brief = settings | {"max_new_tokens": steps, "min_new_tokens": 0}
+        write(model, tokenizer, prompts[:1], wm, brief)
 
     repeated = [prompt for prompt in prompts for _ in range(samples)]
     draw = partial(
@@ -99,9 +95,9 @@ def evaluate(
         for name, wm, detector in zip(_names(marks), marks, detectors, strict=True):
             bar.set_description(name)
             answers = draw(wm, advance=bar.update)
-            edited = {label: list(edit(list(answers.texts))) for label, edit in edits.items()}
+            bar.set_description(f"{name}, measuring")
+            edited = standard.apply(edits, answers.texts)
             for label, texts in edited.items():
-                require(len(texts) == len(repeated), f'The edit "{label}" must keep every text.')
                 intact[label] += map(standard.left_intact, answers.texts, texts)
             arm = measures.cost(name, answers)
             arms.append(measures.with_detection(arm, detector, answers, unmarked, edited))
@@ -150,10 +146,11 @@ def _name(model: Any) -> str:
 
 def _sampling(model: Any, settings: dict[str, Any]) -> dict[str, Any]:
     """The settings in force, as far as they are plain values."""
-    own = {name: getattr(model.generation_config, name) for name in SAMPLING}
-    found = SAMPLING | {name: value for name, value in own.items() if value is not None} | settings
+    found: dict[str, Any] = dict(SAMPLING)
+    for config in (model.generation_config, settings.get("generation_config")):
+        found |= {n: value for n in SAMPLING if (value := getattr(config, n, None)) is not None}
     return {
         name: value if isinstance(value, int | float | str | None) else type(value).__name__
-        for name, value in found.items()
+        for name, value in (found | settings).items()
         if name not in ("use_cache", "num_return_sequences")
     }

@@ -1,16 +1,18 @@
 """What happens to a text before it is checked. Each edit turns a list of texts into another."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import regex
 
 from hfwm.evaluation.quality import runs
-from hfwm.evaluation.writing import undisturbed
+from hfwm.evaluation.writing import checked_texts, undisturbed
+from hfwm.schemes.watermark import require
 from hfwm.semantic.sentences import split
 from hfwm.strategies.answers import answers
+from hfwm.strategies.best_of_n import BestOfN
 
 Edit = Callable[[list[str]], list[str]]
 
@@ -38,6 +40,16 @@ def usual(
     if rewriter:
         edits["Reworded"] = lambda texts: reword(texts, *rewriter, batch_size=batch_size, seed=seed)
     return edits
+
+
+def apply(edits: Mapping[str, Edit], texts: list[str]) -> dict[str, list[str]]:
+    edited = {
+        name: checked_texts(edit(list(texts)), f'What "{name}" returns')
+        for name, edit in edits.items()
+    }
+    for name, own in edited.items():
+        require(len(own) == len(texts), f'The edit "{name}" must keep every text.')
+    return edited
 
 
 def left_intact(original: str, edited: str) -> float:
@@ -118,12 +130,14 @@ def reword(
     spans = [split(text) for text in texts]
     found = {text[a:b] for text, own in zip(texts, spans, strict=True) for a, b in own}
     sentences = sorted(found, key=lambda sentence: (len(sentence), sentence))
-    new = {}
+    # Sentences differ in length, and in this loop those that have ended leave the batch.
+    loop, new = BestOfN(tokenizer, n=1), {}
+    settings = {"temperature": 0.7, "top_k": 50, "custom_generate": loop} | settings
     with undisturbed(model, seed):
         for at in range(0, len(sentences), batch_size):
             batch = sentences[at : at + batch_size]
             room = 8 + max(len(tokenizer.encode(sentence)) for sentence in batch) * 3 // 2
-            own = {"max_new_tokens": room, "temperature": 0.7, "top_k": 50} | settings
+            own = {"max_new_tokens": room} | settings
             prompts = [instruction.replace("{}", sentence) for sentence in batch]
             replies = answers(model, tokenizer, prompts, None, **own)
             for sentence, reply in zip(batch, replies, strict=True):

@@ -76,9 +76,6 @@ class Report:
     def __repr__(self) -> str:
         return views.text(self)
 
-    def __rich__(self) -> Any:
-        return views.terminal(self)
-
     def _repr_html_(self) -> str:
         return fragment(views.html(self))
 

@@ -1,11 +1,12 @@
 """A report as tables of text, and those in a terminal and in HTML."""
 
+import shutil
 from io import StringIO
 from typing import TYPE_CHECKING, NamedTuple
 
 import rich.table
 from rich import box
-from rich.console import Console, Group
+from rich.console import Console
 from rich.text import Text
 
 from hfwm.evaluation.estimates import Estimate
@@ -28,8 +29,8 @@ def summary(report: "Report") -> str:
     given = report.settings
     sampling = ", ".join(f"{name}={value}" for name, value in given["sampling"].items())
     return (
-        f"{given['model']}: {given['prompts']} prompts × {given['samples']} answers, {sampling}. "
-        f"Flagged at p ≤ {given['fpr']:g}, with {given['reader'] or 'no model'} reading. "
+        f"{given['model']}: {given['prompts']} prompts x {given['samples']} answers, {sampling}. "
+        f"Flagged at p <= {given['fpr']:g}, with {given['reader'] or 'no model'} reading. "
         "Brackets hold 95% intervals."
     )
 
@@ -39,7 +40,7 @@ def tables(report: "Report") -> list[Table]:
     lengths, edits = marked[0].detected_by_length, report.left_intact
     detection = Table(
         "Detected",
-        [*(f"{length} tokens" for length in lengths), "Whole answers", "Mean −log₁₀ p"],
+        [*(f"{length} tokens" for length in lengths), "Whole answers", "Mean -log10 p"],
         [
             [
                 arm.name,
@@ -57,7 +58,8 @@ def tables(report: "Report") -> list[Table]:
         [[arm.name, *map(percent, arm.detected_after.values())] for arm in marked],
         "Three-word runs left intact: "
         + ", ".join(f"{name} {share:.0%}" for name, share in edits.items())
-        + ".",
+        + ("." if given["human_texts"] else ". Dilution needs human texts.")
+        + ("" if given["rewriter"] else " Rewording needs a rewriter."),
     )
     false_positives = Table(
         "False positives",
@@ -84,40 +86,34 @@ def tables(report: "Report") -> list[Table]:
         ],
         f"Perplexity is under {given['judge']}. Diversity is 0 if a prompt's answers are copies.",
     )
-    return [own for own in (detection, after_edits, false_positives, cost) if own.header]
+    return [detection, after_edits, false_positives, cost]
 
 
 def number(estimate: Estimate | None, digits: int, scale: int = 1, unit: str = "") -> str:
     if estimate is None:
-        return "–"
+        return "-"
     value = f"{scale * estimate.value:.{digits}f}{unit}"
     if estimate.low is None or estimate.high is None:
         return value
-    return f"{value} ({scale * estimate.low:.{digits}f}–{scale * estimate.high:.{digits}f})"
+    return f"{value} ({scale * estimate.low:.{digits}f}-{scale * estimate.high:.{digits}f})"
 
 
 def percent(estimate: Estimate | None, digits: int = 0) -> str:
     return number(estimate, digits, 100, "%")
 
 
-def terminal(report: "Report") -> Group:
-    def plain(text: str, style: str = "") -> Text:
-        return Text(printable(text), style)
-
-    parts: list[Text | rich.table.Table] = [plain(summary(report))]
-    for title, header, rows, note in tables(report):
-        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
-        for name in (title, *header):
-            grid.add_column(plain(name), overflow="fold")
-        for row in rows:
-            grid.add_row(*map(plain, row))
-        parts += [Text(), grid, plain(note, "dim")]
-    return Group(*parts)
-
-
 def text(report: "Report") -> str:
-    out = StringIO()
-    Console(file=out, width=120, color_system=None, force_jupyter=False).print(terminal(report))
+    """Markdown tables in ASCII, so that any terminal or log can take them."""
+    out, width = StringIO(), shutil.get_terminal_size((140, 24)).columns
+    console = Console(file=out, width=width, color_system=None, force_jupyter=False)
+    console.print(Text(printable(summary(report))))
+    for title, header, rows, note in tables(report):
+        grid = rich.table.Table(box=box.MARKDOWN)
+        for name in (title, *header):
+            grid.add_column(Text(printable(name)), overflow="fold")
+        for row in rows:
+            grid.add_row(*(Text(printable(cell)) for cell in row))
+        console.print(grid, Text(printable(note)))
     return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
 
 

@@ -23,6 +23,8 @@ from hfwm.strategies.rewards import open_reward
 from hfwm.training.radioactive import check_scheme, radioactivity
 from hfwm.vocabulary import open_tokenizer
 
+NOT_ATTACHED = "Add this callback by WatermarkCallback(...).attach(trainer), not by callbacks=."
+
 
 class Outcome(NamedTuple):
     """Of one prompt's marked and unmarked answers."""
@@ -91,10 +93,16 @@ class WatermarkCallback(TrainerCallback):
         return self
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        require(self.trainer, "Add this callback by WatermarkCallback(...).attach(trainer).")
+        """Try one step now, so that a mistake does not wait for the first evaluation."""
+        require(self.trainer, NOT_ATTACHED)
+        model, longest = self.trainer.model, max(self.prompts, key=lambda prompt: len(str(prompt)))
+        write(model, self.tokenizer, [longest], self.wm, self.settings | {"max_time": 0.0})
+        if self.texts:
+            with self._apart():
+                radioactivity(model, self.tokenizer, self.wm, [""])
 
     def on_evaluate(self, *_: Any, metrics: dict[str, float], **__: Any) -> None:
-        self.on_train_begin()
+        require(self.trainer, NOT_ATTACHED)
         # With a dict of datasets, one evaluation comes here once for each.
         datasets = self.trainer.eval_dataset
         later = list(datasets)[1:] if isinstance(datasets, dict) else []

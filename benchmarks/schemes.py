@@ -1,0 +1,30 @@
+"""Every token scheme on one model, by `hfwm.evaluate`. It saves the report as JSON and HTML.
+
+python benchmarks/schemes.py DATA REPORT.json
+"""
+
+import sys
+from pathlib import Path
+
+from common import KEY, SAMPLING, SMALL, load, read_rows, unseen_prompts
+
+import hfwm
+from hfwm.schemes import SCHEMES
+
+data, path = map(Path, sys.argv[1:])
+report = hfwm.evaluate(
+    *load(SMALL),
+    [kind(KEY) for kind in SCHEMES],
+    unseen_prompts(data)[-24:],
+    human_texts=[
+        own["text"]
+        for own in read_rows(data, "human")
+        if own["lang"] == "en" and own["domain"] in ("encyclopedic", "news", "narrative", "answer")
+    ],
+    rewriter="google/flan-t5-small",
+    batch_size=48,
+    **SAMPLING,
+)
+report.save(path)
+report.save(path.with_suffix(".html"))
+print(report)
