@@ -9,6 +9,9 @@ from hfwm.version import __version__ as __version__
 if TYPE_CHECKING:
     from hfwm.detection.detector import Detector as Detector
     from hfwm.evaluation.compare import evaluate as evaluate
+    from hfwm.microscope.app import open_microscope as open_microscope
+    from hfwm.microscope.runs import retrace as retrace
+    from hfwm.microscope.runs import trace as trace
     from hfwm.results.detection import Detection as Detection
     from hfwm.schemes import *  # noqa: F403
     from hfwm.semantic.centroids import Centroids as Centroids
@@ -23,9 +26,12 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "detection.detector": "Detector",
     "evaluation.compare": "evaluate",
+    "microscope.app": "open_microscope",
+    "microscope.runs": "trace retrace",
     "results.detection": "Detection",
-    "schemes": "KSemStamp TextSeal TextSeal2 Gumbel RandomizedGumbel Kirchenbauer SWEET Unigram SynthID "
-    "DiPmark PermuteAndFlip TokenScheme load from_vllm from_transformers from_sglang from_textseal",
+    "schemes": "KSemStamp TextSeal TextSeal2 Gumbel RandomizedGumbel Kirchenbauer SWEET Unigram "
+    "SynthID DiPmark PermuteAndFlip TokenScheme load from_vllm from_transformers from_sglang "
+    "from_textseal",
     "strategies.best_of_n": "BestOfN",
     "strategies.reward_model": "RewardModel",
     "semantic.centroids": "Centroids",

@@ -23,6 +23,11 @@ def open_tokenizer(tokenizer: Any) -> Any:
     return tokenizer
 
 
+def as_text(tokenizer: Any, ids: list[int]) -> str:
+    # Tidying the spaces would change the tokens, which carry the mark.
+    return tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
 @lru_cache(maxsize=8)
 def fingerprint(tokenizer: Any) -> str:
     """Covers the base vocabulary only, so that tokens added later change nothing."""

@@ -4,7 +4,8 @@ from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
-from tests.helpers import CORPUS, KEY, SCHEMES, SMALL_MODEL, tiny
+import hfwm
+from tests.helpers import CORPUS, KEY, SCHEMES, SMALL_MODEL, generate, static_encoder, tiny
 
 # The tests run in two processes, and their models are too small to gain from threads.
 torch.set_num_threads(1)
@@ -80,6 +81,34 @@ def writer(word_ids):
     mask[word_ids] = 0
     model.lm_head.register_forward_hook(lambda module, inputs, out: out + mask)
     return model
+
+
+@pytest.fixture(scope="session")
+def novelist(tokenizer, word_ids):
+    """A random model that writes such words, and a full stop after about six of them."""
+    model, bias = tiny(max_position_embeddings=9000), torch.full((1024,), -torch.inf)
+    bias[word_ids], bias[tokenizer.encode(".")] = 0, 2.3
+    model.lm_head.register_forward_hook(lambda module, inputs, out: 0.3 * out + bias)
+    return model
+
+
+@pytest.fixture(scope="session")
+def encoder(tokenizer, tmp_path_factory):
+    """The folder of a SentenceTransformer that averages random token vectors."""
+    folder = tmp_path_factory.mktemp("encoder")
+    static_encoder(tokenizer).save(str(folder), create_model_card=False)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def centroids(novelist, tokenizer, encoder):
+    texts = tokenizer.batch_decode(generate(novelist, None, n=100, num_return_sequences=60))
+    return hfwm.fit_centroids(texts, encoder)
+
+
+@pytest.fixture(scope="session")
+def sem(centroids):
+    return hfwm.KSemStamp(KEY, centroids=centroids)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from pydoc_data.topics import topics
 import numpy as np
 import torch
 from scipy import stats
+from tokenizers import Tokenizer
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import hfwm
@@ -87,6 +88,15 @@ def fixed_law(logits):
     row[10 : 10 + len(logits)] = torch.as_tensor(logits)
     model.lm_head.register_forward_hook(lambda module, inputs, out: row.expand_as(out).clone())
     return model
+
+
+def static_encoder(tokenizer, seed=0):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+
+    weights = torch.randn(len(tokenizer), 24, generator=torch.Generator().manual_seed(seed))
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    return SentenceTransformer(modules=[StaticEmbedding(backend, weights)], device="cpu")
 
 
 def generate(model, wm, route="config", prompt=((BOS, 5, 6),), n=60, seed=0, **settings):

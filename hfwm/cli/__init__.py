@@ -6,7 +6,9 @@ import warnings
 
 import typer
 
-from hfwm.cli import demo, detect, generate, keygen
+from hfwm.cli import demo, detect, evaluate, generate, keygen
+from hfwm.cli.centroids import centroids
+from hfwm.cli.microscope import microscope
 from hfwm.cli.streams import complain
 
 app = typer.Typer(
@@ -16,8 +18,10 @@ app = typer.Typer(
     # Typer's tracebacks print local variables, and so would print keys.
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, keygen.keygen, generate.generate, detect.detect):
+for command in (demo.demo, keygen.keygen, generate.generate, detect.detect, evaluate.evaluate):
     app.command()(command)
+app.command()(microscope)
+app.add_typer(centroids)
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ def keygen(
         str,
         Option(
             help="textseal, textseal2, gumbel, randomized-gumbel, kirchenbauer, sweet, unigram, "
-            "synthid, dipmark or permute-and-flip."
+            "synthid, dipmark, permute-and-flip or k-semstamp."
         ),
     ] = "textseal",
     tokenizer: Annotated[
@@ -31,21 +31,25 @@ def keygen(
     ] = False,
 ) -> None:
     """Make a new secret key, and save it with its scheme as a watermark file."""
-    from hfwm.schemes import SCHEMES
+    wm = new_watermark(scheme, settings or [])
+    wm.save(output, tokenizer, overwrite=overwrite)
+    what = f"{type(wm).__name__}, key {wm.fingerprint}"
+    console().print(f"Wrote {output}: {what}. Keep it secret, and back it up.")
 
-    by_name = {kind.name: kind for kind in SCHEMES}
+
+def new_watermark(scheme: str, settings: list[str]) -> Any:
+    """The scheme of that name, with a new key and these NAME=VALUE parameters."""
+    from hfwm.schemes import SCHEMES, KSemStamp
+
+    by_name = {kind.name: kind for kind in (*SCHEMES, KSemStamp)}
     kind = by_name.get(scheme.lower().replace("-", "").replace("_", ""))
     if kind is None:
         raise ValueError(f"Unknown scheme {scheme!r}. Choose from: {', '.join(by_name)}.")
-    parameters = dict(map(_parse_setting, settings or ()))
+    parameters = dict(map(_parse_setting, settings))
     known = kind(hfwm.new_key()).parameters
     if unknown := parameters.keys() - known.keys():
         raise ValueError(f"{kind.__name__} has no {min(unknown)!r}. It has: {', '.join(known)}.")
-    wm = kind(hfwm.new_key(), **parameters)
-    wm.save(output, tokenizer, overwrite=overwrite)
-    console().print(
-        f"Wrote {output}: {kind.__name__}, key {wm.fingerprint}. Keep it secret, and back it up."
-    )
+    return kind(hfwm.new_key(), **parameters)
 
 
 def _parse_setting(setting: str) -> tuple[str, Any]:

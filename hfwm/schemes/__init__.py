@@ -7,6 +7,7 @@ from hfwm.schemes.foreign.sglang import from_sglang
 from hfwm.schemes.foreign.transformers import from_transformers
 from hfwm.schemes.gumbel import Gumbel
 from hfwm.schemes.kirchenbauer import Kirchenbauer
+from hfwm.schemes.ksemstamp import KSemStamp
 from hfwm.schemes.permute_and_flip import PermuteAndFlip
 from hfwm.schemes.randomized_gumbel import RandomizedGumbel
 from hfwm.schemes.sweet import SWEET
@@ -33,6 +34,7 @@ __all__ = [
     "SWEET",
     "DiPmark",
     "Gumbel",
+    "KSemStamp",
     "Kirchenbauer",
     "PermuteAndFlip",
     "RandomizedGumbel",

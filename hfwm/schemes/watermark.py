@@ -80,6 +80,12 @@ class Watermark:
         """Every parameter, JSON-ready, with any further keys as fingerprints."""
         return json.loads(json.dumps(self._parameters(), default=repr))
 
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """How results and traces name this watermark."""
+        scheme = {"scheme": self.name, "parameters": self.parameters, "hash": self.hash_name}
+        return scheme | {"key_fingerprint": self.fingerprint}
+
     def _parameters(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("key", "pin")}
 
@@ -115,8 +121,12 @@ def reveal_as_json(watermark: Watermark, pin: TokenizerPin | None) -> str:
         "key": watermark.key,
         "tokenizer": pin and vars(pin),
     }
+    return json.dumps(record, indent=2, default=_stored) + "\n"
+
+
+def _stored(value: Any) -> Any:
     # Keys are strings because many JSON tools round integers above 2**53.
-    return json.dumps(record, indent=2, default=lambda key: str(key.reveal())) + "\n"
+    return str(value.reveal()) if isinstance(value, Key) else value.to_dict()
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -6,7 +6,10 @@ from typing import Any
 import torch
 from transformers import BatchEncoding
 
+from hfwm.schemes.ksemstamp import KSemStamp
 from hfwm.schemes.watermark import Watermark
+from hfwm.strategies.sentence_sampler import SentenceSampler
+from hfwm.vocabulary import as_text as as_text
 
 # The user's words, or a list of chat messages.
 Prompt = str | list[dict[str, Any]]
@@ -43,7 +46,13 @@ def answer_ids(
             f"the model's {window}."
         )
     defaults = {"do_sample": True, "num_beams": 1, "pad_token_id": _pad_id(tokenizer)}
-    settings = defaults | {"tokenizer": tokenizer, "watermarking_config": wm} | settings
+    # Each None sets aside whatever `apply` has put on the model.
+    marks: dict[str, Any] = {"watermarking_config": wm, "custom_generate": None}
+    if isinstance(wm, KSemStamp):
+        sampler, given = SentenceSampler(wm, tokenizer), settings.pop("custom_generate", None)
+        strategy = given.over(sampler) if given else sampler
+        marks = {"watermarking_config": None, "custom_generate": strategy}
+    settings = defaults | marks | {"tokenizer": tokenizer} | settings
     rows = model.generate(**inputs, **settings)[:, start:].tolist()
     ends = settings.get("eos_token_id", model.generation_config.eos_token_id)
     ends = set(torch.tensor([] if ends is None else ends).flatten().tolist())
@@ -57,11 +66,6 @@ def answers(
     return [
         as_text(tokenizer, ids) for ids in answer_ids(model, tokenizer, prompts, wm, **settings)
     ]
-
-
-def as_text(tokenizer: Any, ids: list[int]) -> str:
-    # Tidying the spaces would change the tokens, which carry the mark.
-    return tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 def _encode(tokenizer: Any, prompt: Prompt) -> list[int]:

@@ -1,0 +1,116 @@
+"""Runs k-SemStamp's test on a batch of texts."""
+
+import hashlib
+import math
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from hfwm.detection.cleanup import CleanText, clean
+from hfwm.detection.documents import encode
+from hfwm.detection.inputs import Source
+from hfwm.detection.units import lay_out
+from hfwm.results.detection import Detection, Unit
+from hfwm.schemes.base import Ids
+from hfwm.schemes.ksemstamp import KSemStamp
+from hfwm.semantic.sentences import split
+from hfwm.stats.subsets import table_law
+from hfwm.version import __version__
+from hfwm.vocabulary import as_text
+
+MIN_SCORED = 3
+CAVEAT = (
+    "A key has so few valid steps that its own false-positive rate can be far from fpr, which is "
+    "the average over keys. Measure it for your key on text of your own."
+)
+
+
+class SentenceChecker:
+    def __init__(
+        self, scheme: KSemStamp, tokenizer: Any, fpr: float, index: int, n_tried: int
+    ) -> None:
+        self.scheme, self.tokenizer = scheme.ready(), tokenizer
+        self.fpr, self.index, self.n_tried = fpr, index, n_tried
+        self.provenance = scheme.provenance | {
+            "watermarks_tried": n_tried,
+            "tokenizer": None,
+            "tokenizer_fingerprint": None,
+            "reader": None,
+            "versions": {
+                "hfwm": __version__,
+                "sentence-transformers": version("sentence-transformers"),
+            },
+        }
+
+    def detect(self, sources: list[Source]) -> list[Detection]:
+        texts = [self._text(item) for item in sources]
+        spans = [split(cleaned.text) for _, cleaned in texts]
+        clusters, _ = self.scheme.clusters(
+            [c.text[a:b] for (_, c), own in zip(texts, spans, strict=True) for a, b in own]
+        )
+        by_text = np.split(clusters, np.cumsum([len(own) for own in spans])[:-1])
+        return [
+            self.result(
+                own_clusters, given, cleaned.original_spans(np.array(own, int).reshape(-1, 2))
+            )
+            for (given, cleaned), own, own_clusters in zip(texts, spans, by_text, strict=True)
+        ]
+
+    def result(self, clusters: Ids, text: str, spans: Ids) -> Detection:
+        scheme, steps = self.scheme, (clusters[:-1], clusters[1:])
+        counted = scheme.eligible[steps]
+        hits = scheme.valid[steps][counted]
+        score, n_scored = int(hits.sum()), len(hits)
+        # Steps repeat, so the count is not binomial. Given the table of steps, though, each row
+        # has its own random valid set.
+        table = np.zeros(scheme.eligible.shape, int)
+        np.add.at(table, steps, 1)
+        law = table_law(table[scheme.eligible].reshape(len(table), -1).tolist(), scheme.n_valid)
+        p_value = min(1.0, self.n_tried * float(law[score:].sum() / law.sum()))
+        could_tell = n_scored >= MIN_SCORED and self.n_tried * law[-1] <= self.fpr
+        unflagged: Any = "not_detected" if could_tell else "inconclusive"
+
+        chance = scheme.n_valid / scheme.eligible[0].sum()
+        variance = n_scored * chance * (1 - chance)  # the paper's, as if steps never repeated
+        if scheme.rule != "paper":
+            variance = law @ (np.arange(len(law)) - n_scored * chance) ** 2
+        return Detection(
+            verdict="watermarked" if p_value <= self.fpr else unflagged,
+            p_value=p_value,
+            log10_p=math.log10(p_value),
+            score=float(score),
+            z_score=float((score - n_scored * chance) / math.sqrt(max(variance, 1e-12))),
+            n_scored=n_scored,
+            test="exact",
+            fpr=self.fpr,
+            regions=(),
+            localizer=None,
+            watermark_index=self.index,
+            caveat=CAVEAT,
+            text_sha256=hashlib.sha256(text.encode()).hexdigest(),
+            provenance=self.provenance,
+            unit="sentence",
+            _explain=partial(_units, spans, counted, hits, chance, variance),
+            _text=text,
+        )
+
+    def _text(self, item: Source) -> tuple[str, CleanText]:
+        if isinstance(item.content, str):
+            text, prompt = item.content.encode(errors="replace").decode(), item.prompt or ""
+            if not isinstance(prompt, str):
+                prompt = as_text(self.tokenizer, list(prompt))
+            lead = text.startswith("\ufeff")
+            return text, clean(text, lead + len(prompt) if text.startswith(prompt, lead) else 0)
+        if self.tokenizer is None:
+            raise ValueError("KSemStamp reads text. Pass text, or a tokenizer to decode ids with.")
+        ids = encode([item], self.tokenizer)[0].ids.tolist()
+        text = as_text(self.tokenizer, ids)
+        return text, clean(text)
+
+
+def _units(spans: Ids, counted: Any, hits: Any, chance: float, variance: float) -> list[Unit]:
+    reasons = ["first", *(None if counts else "same cluster" for counts in counted)][: len(spans)]
+    each = np.ones(len(hits))
+    return lay_out(spans, reasons, hits * each, chance * each, variance * each / each.sum())

@@ -1,0 +1,88 @@
+"""`sem.apply`: a decoding strategy kept on one model object, since no config can hold one."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NoReturn, Self
+
+from transformers import StopStringCriteria
+from transformers.generation.configuration_utils import BaseWatermarkingConfig
+
+
+class NotAProcessor(ABC):
+    """Answers the two routes of a token watermark with an error of our own."""
+
+    @abstractmethod
+    def refuse(self) -> NoReturn: ...
+
+    def __call__(self, input_ids: Any, scores: Any) -> NoReturn:
+        self.refuse()
+
+    def validate(self) -> NoReturn:
+        self.refuse()
+
+
+BaseWatermarkingConfig.register(NotAProcessor)
+
+
+class AppliedStrategy:
+    """The handle that `apply` returns."""
+
+    def __init__(self, strategy: Any, target: Any) -> None:
+        model: Any = target if hasattr(target, "generate") else getattr(target, "model", None)
+        if not hasattr(model, "generate"):
+            raise TypeError(
+                f"apply needs a model or pipeline that generates text, not {type(target).__name__}."
+            )
+        self.strategy = strategy
+        own = vars(model).get("generate")
+        self._generate = own if isinstance(own, _Generate) else _Generate(model)
+        self._generate.strategies.append(strategy)
+
+    def remove(self) -> None:
+        """Take this watermark off, which uncovers any that was applied before it."""
+        if self.strategy in self._generate.strategies:
+            self._generate.strategies.remove(self.strategy)
+            if not self._generate.strategies:
+                self._generate.restore()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class _Generate:
+    """Stands in for one model's `generate`. Of the strategies in force, the last one wins."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.generate = model, model.generate
+        self.strategies: list[Any] = []
+        ours = {"generate": self, "generate_batch": _no_continuous_batching}
+        self.own = {name: vars(model).get(name) for name in ours}
+        vars(model).update(ours)
+
+    def restore(self) -> None:
+        for name, own in self.own.items():
+            del vars(self.model)[name]
+            if own is not None:
+                vars(self.model)[name] = own
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        ours = self.strategies[-1]
+        given = kwargs.setdefault("custom_generate", ours)
+        if hasattr(given, "over"):
+            kwargs["custom_generate"] = given.over(ours)
+        elif given is not None and not isinstance(given, type(ours)):
+            raise ValueError(
+                "This custom_generate= would take the place of the sentence watermark, and leave "
+                "the text unmarked. Remove the watermark first."
+            )
+        # generate keeps the tokenizer from a strategy, and so refuses stop strings.
+        if given is not None and (strings := kwargs.pop("stop_strings", None)):
+            criteria = kwargs.get("stopping_criteria") or ()
+            kwargs["stopping_criteria"] = [*criteria, StopStringCriteria(ours.tokenizer, strings)]
+        return self.generate(*args, **kwargs)
+
+
+def _no_continuous_batching(*args: Any, **kwargs: Any) -> NoReturn:
+    raise ValueError("Continuous batching cannot choose among sentences. Call plain generate.")
