@@ -26,7 +26,7 @@ from hfwm.semantic.sentences import split
 from hfwm.strategies.answers import answers, encode_prompts
 
 DATA, CACHE = map(Path, sys.argv[1:3])
-LENGTH = {"max_new_tokens": 560}
+LENGTH = {"max_new_tokens": 640}
 FPR = 0.01
 warnings.filterwarnings("ignore", ".*barely marked")
 
@@ -39,9 +39,9 @@ def cached(name: str, make):
 
 
 def prompts() -> list[str]:
-    """The unseen prompts that drew a long answer before, in a fixed random order."""
+    """The unseen prompts that drew an answer of many sentences before, in a fixed random order."""
     pairs = zip(earlier.prompts_of("main", DATA), earlier.answers("main", DATA, CACHE), strict=True)
-    chosen = [prompt for prompt, answer in pairs if len(answer.split()) >= 250]
+    chosen = [prompt for prompt, answer in pairs if len(split(answer)) >= 18]
     return random.Random(0).sample(chosen, len(chosen))
 
 
@@ -133,11 +133,11 @@ def study(name: str, writer: str, count: int) -> None:
 
 
 def small() -> None:
-    study("small", SMALL, 16)
+    study("small", SMALL, 14)
 
 
 def large() -> None:
-    study("large", LARGE, 5)
+    study("large", LARGE, 4)
 
 
 def false_positives(keys: int = 300) -> None:
