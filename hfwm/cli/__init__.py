@@ -1,5 +1,7 @@
 """The `hfwm` command. Heavy imports stay inside the commands, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -25,6 +27,9 @@ app.add_typer(centroids)
 
 
 def main() -> None:
+    # Collecting garbage among torch's and transformers' objects slows both the start and the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
