@@ -21,16 +21,18 @@ def line_chart(
     y_label: str,
     rules: Mapping[str, float] | None = None,
     bands: Points = (),
+    y_reach: float = 0,
     height: int = 220,
 ) -> str:
     """Named lines of (x, y), with a legend if there are several. Points not finite are left out.
 
     `rules` are labelled horizontal lines, and `bands` are shaded (from, to) ranges of x.
+    The y axis covers 0 and `y_reach`, whatever the points.
     """
     rules = rules or {}
     lines = [[p for p in points if all(map(math.isfinite, p))] for points in series.values()]
     x_ticks, x_at = _axis([x for line in lines for x, _ in line], LEFT, WIDTH - RIGHT)
-    heights = [0, *rules.values(), *(y for line in lines for _, y in line)]
+    heights = [0, y_reach, *rules.values(), *(y for line in lines for _, y in line)]
     y_ticks, y_at = _axis(heights, height - BOTTOM, TOP)
 
     def across(y: float, kind: str) -> str:
@@ -70,14 +72,13 @@ def line_chart(
 def _axis(
     values: Sequence[float], start: float, end: float
 ) -> tuple[list[float], Callable[[float], float]]:
-    """Round ticks that cover the values, and the map from a value to its pixel."""
+    """Round ticks among the values, and the map from a value to its pixel."""
     low, high = min(values, default=0), max(values, default=0)
     high = high if high > low else low + 1
     power = 10.0 ** math.floor(math.log10((high - low) / 6))
     step = next(power * n for n in (1, 2, 5, 10, 20) if power * n * 6 >= high - low)
-    ticks = [step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
-    scale = (end - start) / (ticks[-1] - ticks[0])
-    return ticks, lambda value: round(start + (value - ticks[0]) * scale, 1)
+    ticks = [step * n for n in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
+    return ticks, lambda value: round(start + (end - start) * (value - low) / (high - low), 1)
 
 
 def _text(x: float, y: float, text: str, anchor: str) -> str:

@@ -1,7 +1,7 @@
 """The one result type, for every scheme and test."""
 
+import pickle
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -109,7 +109,7 @@ class Detection(Viewable):
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready, and without the text, the units or the key."""
         result = self.__getstate__()
-        provenance = deepcopy(result.pop("provenance"))
+        provenance = pickle.loads(pickle.dumps(result.pop("provenance")))  # faster than deepcopy
         result["regions"] = [asdict(region) for region in self.regions]
         return {"is_watermarked": self.is_watermarked, **result, **provenance}
 

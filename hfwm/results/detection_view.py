@@ -135,5 +135,6 @@ def curve(result: Detection, reveal: bool) -> str:
         y_label="Running evidence (z)",
         rules={"chance seldom passes 3": 3},
         bands=bands,
+        y_reach=8,  # so that chance looks as small as it is
         height=170,
     )
