@@ -1,7 +1,10 @@
 """`BestOfN` returns the best of N marked answers, at the cost of one prefill."""
 
 import math
+import re
+import runpy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from copy import deepcopy
 
 import pytest
@@ -10,7 +13,7 @@ import transformers as hf
 from scipy import stats
 
 import hfwm
-from tests.helpers import BOS, KEY, PAD, ROUTES, detected, fixed_law, generate, tiny
+from tests.helpers import BOS, KEY, PAD, ROOT, ROUTES, detected, fixed_law, generate, tiny
 from tests.test_decoding import MODELS, PROMPTS
 
 CHATML = (
@@ -76,6 +79,19 @@ def test_an_encoder_decoder_is_marked_and_its_prompts_reach_the_reward(tokenizer
     settings = {"custom_generate": best, "num_return_sequences": 2}
     assert detected(wm, generate(MODELS["t5"][0](), wm, prompt=ids, n=100, **settings))
     assert reward.calls[0][0] == [prompts[0]] * 4 + [prompts[1]] * 4
+
+
+@pytest.mark.parametrize("route", ["sampler", "apply"])
+def test_over_sentences_and_a_token_watermark(novelist, tokenizer, sem, route):
+    wm, sampler = hfwm.TextSeal(KEY), hfwm.SentenceSampler(sem, tokenizer)
+    best = hfwm.BestOfN(tokenizer, id_sum, n=2, sampler=sampler if route == "sampler" else None)
+    with sem.apply(novelist, tokenizer) if route == "apply" else nullcontext():
+        winners = generate(novelist, wm, prompt=PROMPTS[:1], n=160, custom_generate=best)
+    for winner, ranking in zip(winners.tolist(), best.rankings, strict=True):
+        assert winner == max((list(answer.ids) for answer in ranking.candidates), key=sum)
+        assert ranking.n_distinct == 2
+        assert hfwm.Detector(sem).detect(ranking.best.text).is_watermarked
+    assert detected(wm, winners)
 
 
 def test_the_winner_has_the_law_of_a_maximum(best):
@@ -158,9 +174,13 @@ def test_the_space_between_prompt_and_answer_survives():
     assert reward.calls == [(["w5 w6"], [" w10 w10"])]
 
 
-def test_the_winner_is_streamed(writer, tokenizer, best):
+@pytest.mark.parametrize("owner", ["generate", "sampler"])
+def test_only_the_winner_is_streamed(novelist, tokenizer, sem, best, owner):
     streamer = hf.TextIteratorStreamer(tokenizer, skip_prompt=True, timeout=0)
-    generate(writer, None, n=9, streamer=streamer, custom_generate=best)
+    if owner == "sampler":
+        best = best.over(hfwm.SentenceSampler(sem, tokenizer, streamer=streamer))
+    given = streamer if owner == "generate" else None
+    generate(novelist, None, n=9, streamer=given, custom_generate=best)
     assert "".join(streamer) == best.rankings[0].best.text
 
 
@@ -197,3 +217,15 @@ def test_decoding_that_gives_no_choice_is_refused(model, best, settings):
 def test_a_bad_n_is_refused(tokenizer, n):
     with pytest.raises(ValueError, match="whole number"):
         hfwm.BestOfN(tokenizer, id_sum, n)
+
+
+@pytest.mark.real
+def test_the_example_trains_a_reward_and_uses_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hfwm, "new_key", lambda: KEY)
+    made = runpy.run_path(ROOT / "examples" / "reward_model.py")
+    out = capsys.readouterr().out
+    assert len(set(re.findall(r"^reward (.*?):", out, re.MULTILINE))) > 1
+    assert "verdict='watermarked'" in out
+    warm, cold = made["best"].reward(["Say more."] * 2, ["A lovely day!", "An awful day."])
+    assert warm > cold

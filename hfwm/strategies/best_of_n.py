@@ -11,12 +11,11 @@ from torch import Tensor
 from hfwm.hook.call import Call
 from hfwm.results.ranking import Answer, Ranking
 from hfwm.schemes import Gumbel, PermuteAndFlip, SynthID, TextSeal, TextSeal2
-from hfwm.strategies.answers import as_text
 from hfwm.strategies.chats import read_prompt
 from hfwm.strategies.decoding import Decoding
 from hfwm.strategies.reward_model import RewardModel
 from hfwm.strategies.rewards import DEFAULT_REWARD, Reward, open_reward
-from hfwm.vocabulary import open_tokenizer
+from hfwm.vocabulary import as_text, open_tokenizer
 
 
 class BestOfN:
@@ -45,6 +44,8 @@ class BestOfN:
     ) -> None:
         if not hasattr(n, "__index__") or n < 1:
             raise ValueError(f"n must be a whole number from 1 up, not {n!r}.")
+        if sampler is not None and not hasattr(sampler, "answers"):
+            raise TypeError(f"sampler must be a SentenceSampler, not {type(sampler).__name__}.")
         self.tokenizer, self.n = open_tokenizer(tokenizer), int(n)
         self.reward = open_reward(reward, trust_remote_code=trust_remote_code) if n > 1 else None
         self.sampler, self.on_ranking = sampler, on_ranking
@@ -56,14 +57,29 @@ class BestOfN:
         return getattr(self._last, "rankings", [])
 
     def over(self, sampler: Any) -> Self:
-        """The same strategy with that sampler writing the candidates. They share `rankings`."""
+        """A twin that shares `rankings`, and writes with this sampler unless it has its own."""
         twin = copy(self)
-        twin.sampler = sampler
+        twin.sampler = self.sampler or sampler
         return twin
 
     def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:
         self._last.rankings = []
         call = Call(model, input_ids, **arguments)
+        streamer = getattr(self.sampler, "streamer", None) or call.streamer
+        try:
+            if streamer and streamer is not call.streamer:
+                streamer.put(input_ids.cpu())
+            self._last.rankings = self._rank(call)
+            output = call.output([list(ranking.best.ids) for ranking in self.rankings])
+            if streamer:
+                for tokens in getattr(output, "sequences", output).T[input_ids.shape[1] :].cpu():
+                    streamer.put(tokens)
+            return output
+        finally:
+            if streamer:
+                streamer.end()
+
+    def _rank(self, call: Call) -> list[Ranking]:
         if self.n > 1:
             call.require_sampling("BestOfN")
         each = self.n * call.copies
@@ -74,17 +90,11 @@ class BestOfN:
             for ids, reward in zip(drawn, rewards, strict=True)
         ]
         rankings = [Ranking(tuple(answers[i : i + self.n])) for i in range(0, len(drawn), self.n)]
-        self._last.rankings = rankings
         if self.on_ranking:
             for ranking in rankings:
                 self.on_ranking(ranking)
         _warn_of_copies(call, min(ranking.n_distinct for ranking in rankings), self.n)
-        output = call.output([list(ranking.best.ids) for ranking in rankings])
-        if call.streamer:
-            for tokens in getattr(output, "sequences", output)[:, input_ids.shape[1] :].T.cpu():
-                call.streamer.put(tokens)
-            call.streamer.end()
-        return output
+        return rankings
 
     def _score(self, reward: Reward, call: Call, drawn: list[list[int]]) -> list[float]:
         """Each prompt's distinct answers are scored once, all in one go."""

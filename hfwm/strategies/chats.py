@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from hfwm.strategies.answers import Prompt, as_text
+from hfwm.strategies.answers import Prompt
+from hfwm.vocabulary import as_text
 
 Chat = list[dict[str, Any]]
 
