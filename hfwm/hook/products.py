@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-FEW_ROWS = range(2, 65)
+FEW_ROWS = range(2, 17)  # with more, turning the result back costs what was saved
 
 
 def fast_products(model: Any, rows: int) -> AbstractContextManager[Any]:

@@ -124,7 +124,9 @@ class BestOfN:
 def _draw(call: Call, each: int) -> list[list[int]]:
     rows = call.prompts()
     rows.logits()
-    if len(rows.ids) == 1 and each > 1:
+    # Branches share the prompt, but attend over each other's tokens, so those have to be few.
+    new_tokens = each * (call.config.max_length - rows.prompt_length)
+    if len(rows.ids) == 1 and each > 1 and new_tokens <= rows.prompt_length + 512:
         rows = rows.branch(each)
     else:
         rows.keep([row for row in range(len(rows.ids)) for _ in range(each)])
