@@ -52,6 +52,8 @@ def test_filters_equal_transformers(seed, size, spread, dtype, allowed, **settin
     before = scores.clone()
     assert Filters(**settings)(None, scores).equal(stock(scores, **settings))
     assert scores.equal(before)
+    # NumPy cannot take these, so they go the way of other devices.
+    assert Filters(**settings)(None, scores.requires_grad_()).equal(stock(before, **settings))
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -72,7 +74,8 @@ def test_tuned_path_equals_the_plain_rule(make, settings, dtype):
     torch.testing.assert_close(tuned.softmax(1), plain.softmax(1), atol=1e-4, rtol=1e-3)
 
 
-def test_only_survivors_are_hashed(wm, monkeypatch):
+@pytest.mark.parametrize(("settings", "most"), [(SETTINGS[0], 500), ({"min_p": 0.05}, 5000)])
+def test_only_survivors_are_hashed(wm, monkeypatch, settings, most):
     widths, reweight = [], type(wm).reweight
 
     def spy(self, contexts, tokens, logits):
@@ -80,8 +83,16 @@ def test_only_survivors_are_hashed(wm, monkeypatch):
         return reweight(self, contexts, tokens, logits)
 
     monkeypatch.setattr(type(wm), "reweight", spy)
-    wm.processor(0, **SETTINGS[0])(torch.arange(40).view(4, 10), random_scores(0, 150_000))
-    assert 0 < sum(widths) < 500
+    wm.processor(0, **settings)(torch.arange(40).view(4, 10), random_scores(0, 150_000))
+    assert 0 < sum(widths) < most
+
+
+@pytest.mark.parametrize("length", [5, 7, 12])
+def test_a_marker_tells_which_rows_it_marks(make, length):
+    ids = torch.tensor([range(12), [0, 1, 2, *[9] * 9], [0, 1, 2, 50, *range(8)]])[:, :length]
+    scores = torch.zeros(3, 500)
+    marker = make(KEY, skip_between=[(50, 51)]).processor(3).marker
+    assert marker.marks(ids, scores).equal((marker(ids, scores) != scores).any(1))
 
 
 def test_ties_in_the_race_go_to_the_lowest_id(monkeypatch):

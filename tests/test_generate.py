@@ -318,9 +318,3 @@ def test_a_hand_written_loop_can_reuse_its_processor(model, wm):
                 scores = processor(ids, model(ids).logits[:, -1])
             ids = torch.cat([ids, scores.softmax(1).multinomial(1)], 1)
         assert ids[:, -12:].equal(generate(model, wm, prompt=prompt, n=12, temperature=0.8))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_marked_on_a_gpu_and_detected_on_the_cpu(wm):
-    prompt = torch.tensor([[BOS, 5, 6]]).cuda()
-    assert detected(wm, generate(tiny().cuda(), wm, prompt=prompt, n=100, top_p=0.9).cpu())

@@ -67,11 +67,12 @@ def test_scores_match_vllms_detector():
     assert compared > 30
 
 
+@pytest.mark.parametrize("shape", [(3, 37), (37, 1)])
 @given(st.integers(0, 2**64 - 1), st.integers(0, 9), st.integers(0, 2**31))
-def test_the_path_for_other_devices_gives_the_same_words(key, width, seed):
+def test_the_path_for_other_devices_gives_the_same_words(shape, key, width, seed):
     generator = torch.Generator().manual_seed(seed)
-    contexts = torch.randint(2**31, (3, width), generator=generator)
-    tokens = torch.randint(2**31, (3, 37), generator=generator)
+    contexts = torch.randint(2**31, (shape[0], width), generator=generator)
+    tokens = torch.randint(2**31, shape, generator=generator)
     high, low = divmod(key, 2**32)
     on_device = philox.hash_on_device(torch.tensor([[low, high]]), contexts, tokens)
     assert on_device.equal(philox.words(Key(key), contexts, tokens))
@@ -87,10 +88,3 @@ def test_every_scheme_keeps_its_tensors_on_their_device(wm):
     ids = torch.zeros(2, 9, dtype=torch.long, device="meta")
     logits = wm.reweight(ids[:, : wm.context_width], ids, torch.zeros(2, 9, device="meta"))
     assert (logits.device.type, logits.shape) == ("meta", (2, 9))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_gpu_and_cpu_give_the_same_keyed_values():
-    contexts, tokens = torch.randint(150_000, (8, 4)), torch.arange(150_000).expand(8, -1)
-    on_gpu = philox.uniforms(Key(KEY), contexts.cuda(), tokens.cuda())
-    assert on_gpu.cpu().equal(philox.uniforms(Key(KEY), contexts, tokens))

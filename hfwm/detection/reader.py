@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hfwm.detection.inputs import Prompt
 from hfwm.models import open_model
+from hfwm.stats.entropy import log_probs_and_entropy
 from hfwm.vocabulary import fingerprint, open_tokenizer
 
 N_RIVALS = 16
@@ -145,8 +146,8 @@ class Reader:
 def _summarize(logits: Tensor, tokens: Tensor, out: Reading) -> None:
     """Fill the first rows of `out`."""
     out = out[: len(tokens)]
-    log_probs = logits.float().log_softmax(-1).clamp_(min=-80)
+    log_probs, entropy = log_probs_and_entropy(logits)
     out.log_prob[:] = log_probs.gather(1, tokens)[:, 0].cpu()
-    out.entropy[:] = -log_probs.exp().mul_(log_probs).sum(-1).cpu()
+    out.entropy[:] = entropy.cpu()
     best = log_probs.scatter_(1, tokens, -torch.inf).topk(N_RIVALS)
     out.rivals[:], out.rival_log_probs[:] = best.indices.cpu(), best.values.cpu()

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from transformers.generation.logits_process import LogitsProcessor
 
-from hfwm.hook.filters import Candidates, Filters
+from hfwm.hook.candidates import Candidates
+from hfwm.hook.filters import Filters
 from hfwm.prf import gpu
 from hfwm.spans import MAX_DELIMITER_LENGTH, Pairs, Spans
 from hfwm.stats.entropy import log_probs_and_entropy
@@ -75,7 +76,8 @@ class Marker(LogitsProcessor):
         is_whole = survivors.logits.shape == scores.shape
         if is_whole and not (scheme.takes_whole_rows and gpu.serves(scores)):
             # Another filter or a grammar may already have ruled most tokens out.
-            survivors = survivors.only(survivors.logits != -torch.inf)
+            finite = scores.new_full((len(scores), 1), torch.finfo(scores.dtype).min)
+            survivors = survivors.packed(finite) or survivors
         return Candidates(survivors.tokens, mark(*survivors))
 
     def marks(self, input_ids: Tensor, scores: Tensor) -> Tensor:

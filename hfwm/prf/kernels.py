@@ -16,8 +16,8 @@ from hfwm.keys import Key
 from hfwm.prf import philox
 from hfwm.prf.triton_tools import Value, by_rows, launch, own_row, shared
 
-absorb, four_words, pick, to_uniform = map(
-    shared, (philox.absorb, philox.four_words, philox.pick, philox.to_uniform)
+absorb, four_words, pick, word, to_uniform = map(
+    shared, (philox.absorb, philox.four_words, philox.pick, philox.word, philox.to_uniform)
 )
 NARROW, WIDE = 1024, 4096
 VARYING = ["key", "other_key", "contexts", "context_step"]
@@ -42,7 +42,7 @@ def _block(seed: Value, tokens: Value, size: Value, BLOCK: constexpr) -> Any:
     if tl.max((own != columns).to(tl.int32)) == 0:  # the whole vocabulary: four tokens a hash
         words = pick(four_words(state, quads.to(tl.int64), k0, k1), columns.to(tl.int64))
     else:
-        words = pick(four_words(state, own >> 2, k0, k1), own)
+        words = word(state, own, k0, k1)
     return columns, words.to(tl.uint32)
 
 
@@ -60,7 +60,7 @@ def _hash(
         places = tl.minimum(own_row() * BLOCK + tl.arange(0, BLOCK), size - 1)
         state, k0, k1 = _seed(contexts + places * context_step, key, WIDTH)
         own = tl.load(tokens + places * token_step).to(tl.int64)
-        words, inside = pick(four_words(state, own >> 2, k0, k1), own), places < size
+        words, inside = word(state, own, k0, k1), places < size
     else:
         seed = _seed(contexts + own_row() * context_step, key, WIDTH)
         columns, words = _block(seed, tokens + own_row() * token_step, size, BLOCK)

@@ -77,29 +77,45 @@ def pick(four: Any, token: Any) -> Any:
     return low ^ ((low ^ high) & upper)
 
 
+@inlined
+def word(state: Any, token: Any, k0: Any, k1: Any) -> Any:
+    return pick(four_words(state, token >> 2, k0, k1), token)
+
+
 @numba.njit(cache=True, nogil=True)
 def _hash_on_cpu(halves: Any, contexts: Any, tokens: Any, shift: int, out: Any) -> None:
     """`halves` and `tokens` have a row for each context, or one row for all."""
+    if len(halves) == 1 and (contexts.shape[1], tokens.shape) == (4, (len(contexts), 1)):
+        # Detection, at the usual width. Spelled out like this, it is vectorized across rows.
+        (k0, k1), c, own, flat = halves[0], contexts.ravel(), tokens.ravel(), out.ravel()
+        for row in range(len(flat)):
+            state = absorb((c[4 * row], c[4 * row + 1], c[4 * row + 2], c[4 * row + 3]), k0, k1)
+            flat[row] = word(state, own[row], k0, k1) >> shift
+        return
+    is_vocabulary = len(tokens) == 1 and np.array_equal(tokens[0], np.arange(out.shape[1]))
+    quads = out.shape[1] // 4 if is_vocabulary else 0
     for row in range(len(contexts)):
         k0, k1 = halves[min(row, len(halves) - 1)]
-        own, state = tokens[min(row, len(tokens) - 1)], absorb(contexts[row], k0, k1)
+        state, flat = absorb(contexts[row], k0, k1), out[row]
+        for quad in range(quads):
+            four = four_words(state, quad, k0, k1)
+            for at in range(4):
+                flat[4 * quad + at] = four[at] >> shift
+        own, flat = tokens[min(row, len(tokens) - 1), 4 * quads :], flat[4 * quads :]
         for column in range(len(own)):
-            out[row, column] = (
-                pick(four_words(state, own[column] >> 2, k0, k1), own[column]) >> shift
-            )
+            flat[column] = word(state, own[column], k0, k1) >> shift
 
 
 def hash_on_device(halves: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
     k0, k1 = halves.T[:, :, None]
-    state, tokens = absorb(contexts.long().T[:, :, None], k0, k1), tokens.long()
-    return pick(four_words(state, tokens >> 2, k0, k1), tokens)
+    return word(absorb(contexts.long().T[:, :, None], k0, k1), tokens.long(), k0, k1)
 
 
 def _hash(halves: Any, contexts: Any, tokens: Any, shift: int, dtype: str) -> Any:
     if isinstance(tokens, Tensor):
         if tokens.device.type != "cpu":
-            word = hash_on_device(torch.as_tensor(halves, device=tokens.device), contexts, tokens)
-            return (word >> shift).to(getattr(torch, dtype))
+            full = hash_on_device(torch.as_tensor(halves, device=tokens.device), contexts, tokens)
+            return (full >> shift).to(getattr(torch, dtype))
         return torch.from_numpy(_hash(halves, contexts.numpy(), tokens.numpy(), shift, dtype))
     out = np.empty(tokens.shape, dtype)
     arrays = halves, contexts, tokens if tokens.strides[0] else tokens[:1]

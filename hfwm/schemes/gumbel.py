@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hfwm.hook.candidates import in_cache
 from hfwm.keys import Key
 from hfwm.prf import gpu, philox
 from hfwm.schemes.base import Ids, TokenScheme
@@ -19,9 +20,9 @@ TYPICAL_SPREAD = ((0.9, 0.18), (0.7, 0.22), (0.5, 0.22), (0.3, 0.18), (0.15, 0.1
 
 
 def only_winner(logits: Tensor, noise: Tensor) -> Tensor:
-    """Rule out all but the largest of logits + noise. Ties go to the lowest id."""
+    """Rule out all but the largest of logits + noise. Ties go to the lowest id. Uses up `noise`."""
     winner = noise.add_(logits).max(1, keepdim=True).indices
-    return torch.full_like(logits, -torch.inf).scatter_(1, winner, logits.gather(1, winner))
+    return noise.to(logits.dtype).fill_(-torch.inf).scatter_(1, winner, logits.gather(1, winner))
 
 
 def gumbel_noise(uniforms: Any) -> Any:
@@ -41,8 +42,12 @@ def race(
     if gpu.serves(logits):
         return gpu.kernels().race(noise, keys, route, contexts, tokens, logits)
     if route is None:
-        return only_winner(logits, noise(philox.uniforms(keys[0], contexts, tokens)))
-    return only_winner(logits, noise(philox.routed_uniforms(keys, route, contexts, tokens)))
+        values = philox.uniforms(keys[0], contexts, tokens)
+    else:
+        values = philox.routed_uniforms(keys, route, contexts, tokens)
+    for rows in in_cache(values):
+        rows.copy_(noise(rows))
+    return only_winner(logits, values)
 
 
 class RaceScheme(TokenScheme):

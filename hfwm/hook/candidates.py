@@ -1,0 +1,110 @@
+"""The tokens still in play at one step, kept as few as they really are."""
+
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+GROUP = 32
+# Rows up to this wide are cheaper to carry whole than to pack.
+NARROW = 2048
+
+
+class Candidates(NamedTuple):
+    """The tokens still in play, in order of id. Logits of -inf fill the rows to one width."""
+
+    tokens: Tensor  # [rows, width]
+    logits: Tensor  # [rows, width]
+
+    @classmethod
+    def everything(cls, scores: Tensor) -> "Candidates":
+        tokens = torch.arange(scores.shape[1], device=scores.device)
+        return cls(tokens.expand_as(scores), scores)
+
+    def at_least(self, floors: Tensor) -> "Candidates":
+        """Drop what is under the [rows, 1] floors. NaN stays, so that a broken model fails."""
+        if packed := self.packed(floors):
+            return packed
+        if not suits_numpy(self.logits):
+            return Candidates(self.tokens, self.logits.masked_fill(self.logits < floors, -np.inf))
+        logits = torch.empty_like(self.logits)
+        _rule_out(self.logits.numpy(), floors.numpy(), logits.numpy())
+        return Candidates(self.tokens, logits)
+
+    def packed(self, floors: Tensor) -> "Candidates | None":
+        """As `at_least`, with the gaps closed, if that pays. On a GPU it waits for the count."""
+        (rows, size), on_cpu = self.logits.shape, suits_numpy(self.logits)
+        if size <= NARROW:
+            return None
+        arrays: Any = (self.logits.numpy(), floors.numpy()) if on_cpu else (self.logits, floors)
+        dropped = arrays[0] < arrays[1]
+        fewest = min(map(np.count_nonzero, dropped)) if on_cpu else int(dropped.sum(1).min())
+        if (width := max(size - fewest, 1)) >= size // 4:
+            return None
+        if on_cpu:
+            columns = self.tokens.new_zeros(rows, width)
+            logits = self.logits.new_full((rows, width), -np.inf)
+            _pack(arrays[0], dropped, columns.numpy(), logits.numpy())
+        else:
+            columns, logits = largest(self.logits.masked_fill(dropped, -np.inf), width)
+        return Candidates(self.tokens.gather(1, columns), logits)
+
+    def spread(self, vocabulary_size: int) -> Tensor:
+        if self.tokens.shape[1] == vocabulary_size:
+            return self.logits
+        scores = self.logits.new_full((len(self.logits), vocabulary_size), -torch.inf)
+        # Fillers repeat a token, and must not overwrite it.
+        return scores.scatter_reduce_(1, self.tokens, self.logits, "amax")
+
+
+def suits_numpy(logits: Tensor) -> bool:
+    """On a CPU, NumPy and Numba compare, select and sort several times faster than torch."""
+    return logits.is_cpu and logits.dtype == torch.float32 and not logits.requires_grad
+
+
+@numba.njit(cache=True, nogil=True)
+def _rule_out(logits: Any, floors: Any, out: Any) -> None:
+    for row in range(len(logits)):
+        floor = floors[row, 0]
+        for column in range(logits.shape[1]):
+            logit = logits[row, column]
+            out[row, column] = np.float32(-np.inf) if logit < floor else logit
+
+
+@numba.njit(cache=True, nogil=True)
+def _pack(logits: Any, dropped: Any, columns: Any, out: Any) -> None:
+    for row in range(len(logits)):
+        filled = 0
+        for column in range(logits.shape[1]):
+            if not dropped[row, column]:
+                columns[row, filled], out[row, filled] = column, logits[row, column]
+                filled += 1
+
+
+def largest(scores: Tensor, width: int) -> Candidates:
+    rows, size = scores.shape
+    if width >= size:
+        return Candidates.everything(scores)
+    if 4 * width * GROUP > size:
+        tokens = scores.topk(width, sorted=False).indices
+    else:
+        # The largest scores lie in the groups with the largest maxima, and maxima are far
+        # cheaper than top-k. Group g holds tokens g, g + n_groups, g + 2 * n_groups, ...
+        n_groups = size // GROUP
+        grouped = n_groups * GROUP
+        maxima = scores[:, :grouped].reshape(rows, GROUP, n_groups).amax(1)
+        groups = maxima.topk(width, sorted=False).indices
+        members = groups[:, :, None] + torch.arange(0, grouped, n_groups, device=scores.device)
+        leftover = torch.arange(grouped, size, device=scores.device).expand(rows, -1)
+        pool = torch.cat([members.flatten(1), leftover], 1)
+        tokens = pool.gather(1, scores.gather(1, pool).topk(width, sorted=False).indices)
+    tokens = tokens.sort().values
+    return Candidates(tokens, scores.gather(1, tokens))
+
+
+def in_cache(matrix: Tensor) -> tuple[Tensor, ...]:
+    """A few rows at a time. On a CPU, fresh memory for a whole batch costs more than the sums."""
+    rows = max(torch.get_num_threads(), 2**17 // matrix.shape[1])
+    return matrix.split(rows) if matrix.is_cpu else (matrix,)
