@@ -4,3 +4,4 @@ MAX_LENGTH = 20_000_000
 TOO_LONG = f"A document may have {MAX_LENGTH:,} characters or ids at most. Split it."
 # One row of a table as it is saved. JSON may spend six characters on one.
 MAX_ROW_LENGTH = 7 * MAX_LENGTH
+MAX_ROW_LINES = 2_000_000

@@ -5,10 +5,13 @@ import subprocess
 import sys
 
 import pytest
+import torch
+from transformers import LlamaForSequenceClassification
 
 import hfwm
 from hfwm.cli import main
 from hfwm.schemes import SCHEMES
+from hfwm.strategies.answers import answers
 from tests.helpers import KEY, PROSE, generate, tiny
 
 
@@ -100,6 +103,28 @@ def test_text_stays_text_in_the_terminal(run, marked):
     assert not set(out) & set("\x1b\x07\x9b\u202e")
 
 
+@pytest.mark.parametrize("by_sentence", [False, True])
+def test_best_of_n(run, tokenizer, novelist, sem, monkeypatch, by_sentence):
+    monkeypatch.setattr("hfwm.models.open_model", lambda m: m if m != "writer" else novelist)
+    tokenizer.save_pretrained("writer")
+    tokenizer.save_pretrained("judge")
+    tiny(LlamaForSequenceClassification, seed=1, num_labels=1).save_pretrained("judge")
+    wm = sem if by_sentence else hfwm.TextSeal(KEY, alpha=0.5)
+    wm.save("w", None if by_sentence else "writer")
+    command = ["generate", "-w", "w", "--model", "writer", "--seed", 0, "--max-new-tokens", 200]
+    _, one, _ = run(*command, "Hi")
+    _, best, _ = run(*command, "--best-of", 3, "--reward", "judge", "Hi")
+    strategy = hfwm.BestOfN(tokenizer, reward="judge", n=3)
+    torch.manual_seed(0)
+    settings = {"max_new_tokens": 200, "temperature": 0.7, "top_k": 50, "top_p": 0.9}
+    [expected] = answers(novelist, tokenizer, ["Hi"], wm, custom_generate=strategy, **settings)
+    assert one != best == expected + "\n"
+    for text in (one, best):
+        out = run("detect", "-w", "w", "--show", stdin=text.encode())[1]
+        assert out.startswith("watermarked")
+        assert ("sentences scored" in out) == by_sentence
+
+
 def test_demo(run, model_folder):
     code, out, _ = run("demo", "--model", model_folder, "--max-new-tokens", 80)
     unmarked, marked = out.split("With TextSeal")
@@ -120,8 +145,8 @@ def test_demo(run, model_folder):
         (["detect", "-w", "wm.json", "-o", "out.xlsx"], ".parquet"),
         (["detect", "-w", "wm.json", "-o", "no/out.csv"], "does not exist"),
         (["detect", "-w", "wm.json", "-o", "out.csv", "--show"], "--show"),
-        (["generate", "-w", "wm.json", "--model", "m", "promts.csv"], "no file of prompts"),
-        (["generate", "-w", "wm.json", "--model", "m", "--best-of", "2", "Hi"], "--reward"),
+        (["generate", "-w", "wm.json", "--model", "m", "Hi", "-o", "o.csv"], "no file of prompts"),
+        (["generate", "-w", "wm.json", "--model", "m", "--reward", "r", "Hi"], "--best-of"),
         (["generate", "-w", "wm.json", "--model", "./nothing/here", "Hi"], "nothing/here"),
         (["generate", "-w", "wm.json", "--model", "m", " "], "empty"),
         (["generate", "-w", "wm.json", "--model", "m", "--temperature", "0", "Hi"], "above 0"),

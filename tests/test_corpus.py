@@ -96,6 +96,19 @@ def test_little_is_read_ahead(characters, ahead):
     assert len(list(batches)) == 100 - ahead
 
 
+def test_progress_runs_to_the_end(run, texts, monkeypatch):
+    shares = []
+    monkeypatch.setattr("tqdm.tqdm.update", lambda bar, n: shares.append(n / bar.total))
+    run(*ALONE, "in.jsonl", "in.jsonl", "-o", "out.csv")
+    # A bar that is not on a terminal stays at 0, so each step is the share done.
+    assert (shares == sorted(shares), shares[0] < 0.2, shares[14], shares[-1]) == (
+        True,
+        True,
+        0.5,
+        1,
+    )
+
+
 def test_columns_by_name_from_standard_input(run, marked):
     line = json.dumps({"url": "u", "body": marked, "text": "no"}).encode()
     out = run(*DETECT, "--text-column", "body", "--id-column", "url", "--json", stdin=line)[1]

@@ -153,6 +153,7 @@ def test_the_size_limit(read, monkeypatch, length):
     assert read("a.txt", longest) == [(None, longest)]
     for name, content in {
         "a.jsonl": f"{json.dumps({'text': long})}\n{json.dumps({'text': longest})}",
+        "lines.csv": 'text\n"' + "é\n" * length + f'"\n{longest}',
         "a.csv": f'text\n"{long}"\n{longest}',
     }.items():
         error, row = read(name, content)

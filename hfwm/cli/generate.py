@@ -55,8 +55,7 @@ def generate(
     if reward and not best_of:
         raise ValueError("--reward chooses among several answers. Say how many: --best-of.")
     path = Path(prompt)
-    # One word such as prompts.csv names a file. A sentence that ends with it does not.
-    is_file = kind(path) in READERS and (len(prompt.split()) == 1 or os.path.isfile(path))  # noqa: PTH113
+    is_file = kind(path) in READERS and os.path.isfile(path)  # noqa: PTH113 (any length is fine)
     if many := is_file or bool(output or text_column or id_column or scheduler):
         if path != STDIN and not (prompt and os.path.exists(path)):  # noqa: PTH110
             raise ValueError(f"There is no file of prompts named {prompt!r}.")

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from hfwm.corpus.columns import Columns, MissingColumnError
 from hfwm.corpus.tables import HEAD, Table, checked, numbered_lines
-from hfwm.limits import MAX_ROW_LENGTH, TOO_LONG
+from hfwm.limits import MAX_ROW_LENGTH, MAX_ROW_LINES, TOO_LONG
 
 Dialect = dict[str, Any]
 
@@ -63,12 +63,15 @@ def _cells(
     again: deque[tuple[int, str]] = deque()
     read_twice = length = 0
 
+    def next_line() -> tuple[int, str] | None:
+        return again.popleft() if again else next(lines, None)
+
     def feed() -> Iterator[str]:
         nonlocal length
-        while line := again.popleft() if again else next(lines, None):
+        while line := next_line():
             taken.append(line)
-            if (length := length + len(line[1])) > MAX_ROW_LENGTH:
-                raise csv.Error(TOO_LONG)
+            if (length := length + len(line[1])) > MAX_ROW_LENGTH or len(taken) > MAX_ROW_LINES:
+                raise OverflowError
             yield line[1]
 
     while True:
@@ -81,15 +84,18 @@ def _cells(
                     yield taken[0][0], str(error)
                 taken, length = [], 0
             return
+        except OverflowError:
+            (last, text), problem = taken[-1], TOO_LONG
+            # The rest of the cell must not pass for rows. A line that was cut is taken to end it.
+            quotes = sum(own.count('"') for _, own in taken) if len(text) <= MAX_ROW_LENGTH else 0
+            while quotes % 2 and (line := next_line()):
+                last, quotes = line[0], quotes + line[1].count('"')
         except csv.Error as error:
-            first, last = taken[0][0], taken[-1][0]
-            problem = TOO_LONG if length > MAX_ROW_LENGTH else f"a stray quote ({error})"
-            # An open quote swallows the rows after it. They get one more try, which keeps the
-            # work linear.
-            if first > read_twice or first == last:
+            last, problem = taken[-1][0], f"a stray quote ({error})."
+            # An open quote swallows the rows after it. One more try for them keeps the work linear.
+            if taken[0][0] > read_twice:
                 again.extendleft(reversed(taken[1:]))
-                read_twice = max(read_twice, last - 1)
-            else:
-                problem += f", up to line {last}"
-            yield first, problem
-            taken, length = [], 0
+                read_twice, last = last - 1, taken[0][0]
+        first = taken[0][0]
+        yield first, problem + (f" The row ends on line {last}." if last > first else "")
+        taken, length = [], 0

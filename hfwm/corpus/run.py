@@ -38,7 +38,7 @@ def run(
 ) -> Counter[str]:
     """Write to a file, or in this format to standard output. Returns the rows by outcome.
 
-    Progress is in bytes, or in rows if their number is given.
+    Progress is in bytes, or in rows if their number is given or the size is unknown.
     """
     from tqdm import tqdm
 
@@ -48,7 +48,7 @@ def run(
         batches = stack.enter_context(closing(_batches(job, corpus)))
         journal = isinstance(output, Path) and stack.enter_context(open_journal(output, kind))
         state = journal.state if journal else Checkpoint()
-        tally, start = Counter(state.tally), 0
+        tally, size, start = Counter(state.tally), None if n_rows else corpus.size(), 0
         if journal and state.batches:
             last = deque(islice(batches, state.batches), 1)
             if not last or last[0].digest != state.digest:
@@ -57,12 +57,12 @@ def run(
                     "command to finish it, or delete the folder to start anew."
                 )
             say(f"resuming after {tally.total():,} rows")
-            start = tally.total() if n_rows else last[0].bytes_read
+            start = last[0].bytes_read if size else tally.total()
         bar = tqdm(
-            total=n_rows or corpus.size(),
+            total=size or n_rows,
             initial=start,
-            unit="row" if n_rows else "B",
-            unit_scale=not n_rows,
+            unit="B" if size else "row",
+            unit_scale=bool(size),
             disable=None,
             leave=False,
         )
@@ -82,7 +82,7 @@ def run(
                     if not journal:
                         sys.stdout.buffer.write(done.data)
                         sys.stdout.buffer.flush()
-            bar.update((tally.total() if n_rows else batch.bytes_read) - bar.n)
+            bar.update((batch.bytes_read if size else tally.total()) - bar.n)
     return tally
 
 

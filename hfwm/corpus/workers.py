@@ -1,5 +1,6 @@
 """Works through batches on this machine's cores, and gives the results in order."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -60,10 +61,11 @@ def on_this_machine(
     if n < 2:
         yield from ((batch, work(batch.rows)) for batch in batches)
         return
-    # A fork shares torch and the tokenizer, which would cost each worker seconds and 400 MB.
-    context = multiprocessing.get_context(
-        "fork" if may_fork and sys.platform == "linux" else "spawn"
-    )
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    # A fork shares torch, the tokenizer and the compiled loops, once they have all been used.
+    if forks := may_fork and sys.platform == "linux":
+        work([Row("", texts=["Enough words here for some of them to be scored."])])
+    context = multiprocessing.get_context("fork" if forks else "spawn")
     pool = ProcessPoolExecutor(n, context, _start_worker)
     try:
         yield from in_order(batches, lambda rows: pool.submit(work, rows), lambda: n)
@@ -74,7 +76,7 @@ def on_this_machine(
 def _start_worker() -> None:
     import torch
 
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    gc.freeze()  # or the collector would walk, and so copy, all that the fork shares
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
