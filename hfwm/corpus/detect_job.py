@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import hfwm
 from hfwm.corpus.formats import Record
 from hfwm.corpus.job import Job
 from hfwm.corpus.rows import Row
@@ -31,8 +30,10 @@ class Detect(Job):
     }
 
     def open(self) -> Any:
+        from hfwm.detection.detector import Detector
+
         marks = self.watermarks()
-        return hfwm.Detector(marks, self.tokenizer, model=self.model, fpr=self.fpr, test=self.test)
+        return Detector(marks, self.tokenizer, model=self.model, fpr=self.fpr, test=self.test)
 
     def is_full(self, rows: int, characters: int) -> bool:
         # A model is so much slower that large batches would hold up progress and checkpoints.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-import hfwm
 from hfwm.corpus.formats import Record
 from hfwm.corpus.job import LOCK, Job
 from hfwm.corpus.rows import Row
@@ -25,19 +24,21 @@ class Generate(Job):
 
     def open(self) -> Any:
         from hfwm.models import open_model
+        from hfwm.schemes import KSemStamp
         from hfwm.strategies.answers import answers
+        from hfwm.strategies.best_of_n import BestOfN
         from hfwm.strategies.rewards import DEFAULT_REWARD
         from hfwm.vocabulary import open_tokenizer
 
         [wm], tokenizer = self.watermarks(), open_tokenizer(self.model)
-        if isinstance(wm, hfwm.KSemStamp):
+        if isinstance(wm, KSemStamp):
             wm.ready()
         if wm.pin:
             wm.pin.check(tokenizer)
         settings = dict(self.sampling)
         if self.best_of > 1:
             reward = self.reward or DEFAULT_REWARD
-            settings["custom_generate"] = hfwm.BestOfN(tokenizer, reward=reward, n=self.best_of)
+            settings["custom_generate"] = BestOfN(tokenizer, reward=reward, n=self.best_of)
         return partial(answers, open_model(self.model), tokenizer, wm=wm, **settings)
 
     def is_full(self, rows: int, characters: int) -> bool:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Any, ClassVar
 
-import hfwm
 from hfwm.corpus.formats import Record
 from hfwm.corpus.rows import Row
+from hfwm.version import __version__
 
 # A Dask worker has several threads, and loading a model or seeding torch concerns them all.
 LOCK = threading.RLock()
@@ -48,7 +48,7 @@ class Job(ABC):
 
     def settings(self) -> list[Any]:
         """All that the results depend on. As secret as the key."""
-        return [hfwm.__version__, *(getattr(self, f.name) for f in fields(self) if f.name != "run")]
+        return [__version__, *(getattr(self, f.name) for f in fields(self) if f.name != "run")]
 
 
 @lru_cache(maxsize=1)
