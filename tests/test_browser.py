@@ -130,6 +130,8 @@ def test_every_stage_of_the_three_methods(open_tab, address, sem):
     page = open_tab()
     sees(page, limits="does not mean that a person wrote the text")
     page.get_by_label("Prompt").fill(ATTACK)
+    page.get_by_role("button", name="Sampling").click()
+    set_number(page, "New tokens", 140)
     page.get_by_label("Key", exact=True).fill(str(KEY))
     page.get_by_role("button", name="Run", exact=True).click()
     walks = {"Kirchenbauer": kirchenbauer, "k-SemStamp": k_semstamp, "TextSeal": textseal}
@@ -160,7 +162,7 @@ def test_every_stage_of_the_three_methods(open_tab, address, sem):
     other.get_by_role("button", name="Sampling").click()
     set_number(other, "New tokens", 512)
     other.get_by_role("button", name="Run", exact=True).click()
-    sees(other, status="candidates")
+    sees(other, status="candidate ")
     other.get_by_role("button", name="Cancel").click()
     sees(other, status="Cancelled")
     page.bring_to_front()

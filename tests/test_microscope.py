@@ -95,7 +95,8 @@ def test_cancelling_stops_the_model_and_keeps_no_half_run(visit, novelist):
         visit("Kirchenbauer", visitor, wait=False)
         begun.set()
         visitor.job.join()
-    assert (len(calls), visitor.job.outcome()) == (45, "<p>Cancelled.</p>")
+    assert len(calls) == 45
+    assert "Cancelled" in visitor.job.outcome()
     with pytest.raises(ValueError, match="no finished run"):
         visitor.export("Kirchenbauer")
     assert len(visit("Kirchenbauer", visitor).trace("Kirchenbauer").steps) == 40

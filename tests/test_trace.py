@@ -120,6 +120,7 @@ def test_a_sentence_trace_is_the_samplers_and_hides_its_rejects(novelist, tokeni
     steps = (SentenceStep(tuple(map(blank, step.candidates)), None, ()) for step in trace.steps)
     blanked = replace(trace, steps=tuple(steps))
     assert (blanked._repr_html_(), blanked.export()) == (trace._repr_html_(), trace.export())
+    assert repr(blanked.steps) == repr(trace.steps)
     candidates = [candidate for step in trace.steps for candidate in step.candidates]
     assert len(candidates) > len(trace.steps)
     assert all(candidate.text in trace.html(reveal=True) for candidate in candidates)

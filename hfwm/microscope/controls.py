@@ -62,7 +62,7 @@ class Controls:
         self.key = gr.Textbox(label="Key", type="password", placeholder="Empty: a throwaway one")
         with gr.Accordion("Sampling", open=False):
             seed = gr.Number(0, label="Seed", precision=0)
-            length = slider("New tokens", 16, 512, 160, step=1)
+            length = slider("New tokens", 16, 512, 256, step=1)
             temperature = slider("Temperature", 0.1, 2, 0.8, step=0.05)
             top_k = slider("Top-k (0 is off)", 0, 200, 50, step=1)
             top_p = slider("Top-p", 0.1, 1, 0.95, step=0.01)

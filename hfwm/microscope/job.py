@@ -45,9 +45,12 @@ class Job(threading.Thread):
 
     def reports(self) -> Iterator[str]:
         """Its progress as HTML, until it ends or is cancelled."""
+        told = ""
         try:
             while self.is_alive() and not self.cancelled:
-                yield f'<progress value="{self.share:.3f}"></progress><p>{escape(self.status)}…</p>'
+                if told != self.status:
+                    told = self.status
+                    yield f'<progress value="{self.share:.3f}"></progress><p>{escape(told)}…</p>'
                 self.join(SECONDS_BETWEEN_REPORTS)
         except GeneratorExit:  # the tab was closed
             self.cancelled = True
@@ -55,11 +58,9 @@ class Job(threading.Thread):
 
     def outcome(self) -> str:
         done = f"{self.method} is ready, under key {self.study.key.fingerprint}."
-        return (
-            problem(self.error)
-            if self.error
-            else f"<p>{'Cancelled.' if self.cancelled else done}</p>"
-        )
+        words = "Cancelled." if self.cancelled else done
+        # The page redraws when its status changes, so no two jobs may end on the same one.
+        return (problem(self.error) if self.error else f"<p>{words}</p>") + f"<!--{self.name}-->"
 
     def _report(self, status: str, share: float = 0.0) -> None:
         if self.cancelled:
@@ -82,11 +83,11 @@ class Job(threading.Thread):
             run.feed.append(step)
             if wm and is_listed(name):
                 run.moments.append(moment)  # a row of logits each, which only the δ slider needs
-            done, unit = len(run.feed), "tokens"
+            done, unit = len(run.feed), "token"
             if moment is None:
                 taken = "".join(c.text for c in run.feed if c.outcome != "rejected")
-                done, unit = len(study.tokenizer.tokenize(taken)), "candidates"
-            self._report(f"{name}: {len(run.feed)} {unit}", done / study.setup.max_new_tokens)
+                done, unit = len(study.tokenizer.tokenize(taken)), "candidate"
+            self._report(f"{name}: {unit} {len(run.feed)}", done / study.setup.max_new_tokens)
 
         del settings["model"]
         run.trace = trace(study.model, study.tokenizer, wm=wm, on_step=on_step, **settings)

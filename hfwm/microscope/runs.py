@@ -18,7 +18,7 @@ from hfwm.schemes import SCHEMES, KSemStamp
 from hfwm.schemes.watermark import Watermark, require
 from hfwm.strategies.answers import Prompt, answer_ids
 from hfwm.strategies.sentence_sampler import SentenceSampler
-from hfwm.strategies.tracing import Tracer
+from hfwm.strategies.tracing import Tracer, borrowed_stream
 from hfwm.vocabulary import open_tokenizer
 
 MAX_FILE_BYTES = 2**28
@@ -49,7 +49,7 @@ def trace(
         strategy = SentenceSampler(wm, tokenizer, on_candidate=on_step)
     settings["max_new_tokens"] = max_new_tokens
     # Looking at a run must not change what the program draws afterwards.
-    with torch.random.fork_rng(range(torch.accelerator.device_count())):
+    with borrowed_stream(model.device):
         torch.manual_seed(seed)
         mark = None if by_sentence else wm
         answer_ids(model, tokenizer, [prompt], mark, custom_generate=strategy, **settings)
@@ -111,8 +111,8 @@ def _watermark(record: Mapping[str, Any], key: KeyLike | Watermark | None) -> Wa
         raise ValueError(f"This run needs its key, {wanted}.")
     secret = key.secret if isinstance(key, Watermark) else Key.parse(key)
     require(secret.fingerprint == wanted, f"This run has key {wanted}, not {secret.fingerprint}.")
-    own: Any = [type(key)] if isinstance(key, Watermark) else []
-    scheme = {known.name: known for known in (*SCHEMES, KSemStamp, *own)}.get(record["scheme"])
+    known: list[Any] = [*SCHEMES, KSemStamp, *([type(key)] if isinstance(key, Watermark) else [])]
+    scheme = {own.name: own for own in known}.get(record["scheme"])
     if scheme is None:
         raise ValueError(f"The scheme {record['scheme']!r} is unknown. Pass its watermark as key.")
     # A trace only names its centroids. They are the given watermark's, or the default ones.

@@ -17,7 +17,7 @@ from hfwm.results.detection_view import verdict_name
 from hfwm.results.page import escape, table
 from hfwm.results.painting import paint
 from hfwm.results.terminal import format_p
-from hfwm.strategies.answers import as_text
+from hfwm.vocabulary import as_text
 
 KEY, SAMPLING, RESULT, EDIT = STAGES = ("1. Key", "2. Sampling", "3. Result", "4. Edit")
 MAX_EDIT = 100_000

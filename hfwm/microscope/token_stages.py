@@ -108,7 +108,10 @@ def sampling(side: Side, at: int, delta: float) -> str:
         green = _green(wm, side.trace.ids[:at], law.shape[1])
         before, after = (chances[0].cpu().numpy()[green].sum() for chances in (plain, law))
         lead = f"<p><b>δ = {delta:g} takes green from {before:.0%} to {after:.0%}.</b>"
-        lead += f" The text was written at δ = {wm.delta:g}." * (delta != wm.delta) + "</p>"
+        lead += (
+            f" The text was written at {wm.delta:g}, until the next Run." * (delta != wm.delta)
+            + "</p>"
+        )
 
     def row(option: Option) -> list[str]:
         style = _list(option) * isinstance(wm, GreenListScheme)

@@ -16,7 +16,7 @@ from hfwm.microscope.visitor import Visitor
 
 QUIETLY: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
 # Drawing skips the queue, and events that come in meanwhile collapse into the last.
-AT_ONCE = QUIETLY | {"queue": False, "trigger_mode": "always_last"}
+AT_ONCE: dict[str, Any] = QUIETLY | {"queue": False, "trigger_mode": "always_last"}
 # The browser makes the file, so that the server keeps none that another visitor could fetch.
 DOWNLOAD = """(file) => {
     const [name, content] = JSON.parse(file), link = document.createElement("a");
@@ -50,7 +50,7 @@ def wire(page: gr.Blocks, ui: Controls, opener: Opener, centroids: Any) -> None:
             last, first = stages.steps(study, method)
             yield {ui.status: job.outcome(), ui.step: gr.update(maximum=last, value=first), **texts}
 
-    writing = {
+    writing: dict[str, Any] = {
         "inputs": [visitor, ui.method, *ui.editors],
         "outputs": [ui.status, ui.step, *ui.editors],
         "concurrency_limit": None,
@@ -62,7 +62,7 @@ def wire(page: gr.Blocks, ui: Controls, opener: Opener, centroids: Any) -> None:
     ui.cancel.click(Visitor.cancel, visitor, **AT_ONCE)
 
     moved = [page.load, ui.method.change, ui.stage.change]
-    knobs = [ui.step, ui.delta, ui.reader]
+    knobs: list[Any] = [ui.step, ui.delta, ui.reader]
     gr.on(moved, arrange, [ui.method, ui.stage], [ui.introduction, *knobs, *ui.editing], **AT_ONCE)
     changes = [*moved, ui.status.change, *(knob.change for knob in knobs)]
     focus = [visitor, ui.method, ui.stage, ui.step, token, ui.delta, ui.reader]

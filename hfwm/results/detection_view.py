@@ -111,7 +111,7 @@ def _start(unit: Unit) -> int:
 
 
 def regions(result: Detection) -> str:
-    kind = "characters" if isinstance(result.text, str) else "positions"
+    kind = "characters" if result.has_units and isinstance(result.text, str) else "positions"
     found = [f"{r.start:,} to {r.end:,} (p = {format_p(r.log10_p)})" for r in result.regions]
     return f'<p class="note">Located: {kind} {", ".join(found)}.</p>' if found else ""
 

@@ -33,7 +33,8 @@ class Candidate:
 class SentenceStep:
     """The candidates for one sentence, in the order drawn. Exactly one is not rejected."""
 
-    candidates: tuple[Candidate, ...]
+    # The words of rejected ones tell their clusters, and so what the key rules out.
+    candidates: tuple[Candidate, ...] = field(repr=False)
     previous_cluster: int | None = field(repr=False)
     # As secret as the key. Empty for the first sentence.
     valid_clusters: tuple[int, ...] = field(repr=False)
@@ -45,10 +46,7 @@ class SentenceStep:
 
 @dataclass(frozen=True)
 class SentenceTrace(Trace):
-    """One answer. `provenance` has the scheme, parameters, model, sampling settings and seed."""
-
-    steps: tuple[SentenceStep, ...]
-    provenance: dict[str, Any] = field(repr=False, hash=False)
+    steps: tuple[SentenceStep, ...] = field(repr=False)
 
     @property
     def text(self) -> str:

@@ -51,10 +51,7 @@ class TokenStep:
 
 @dataclass(frozen=True)
 class TokenTrace(Trace):
-    """One answer. `provenance` has the scheme, parameters, model, sampling settings and seed."""
-
     steps: tuple[TokenStep, ...] = field(repr=False)
-    provenance: dict[str, Any] = field(repr=False, hash=False)
 
     @property
     def text(self) -> str:

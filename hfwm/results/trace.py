@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hfwm.results.detection import Detection
 from hfwm.results.page import escape
@@ -14,11 +14,12 @@ FORMAT, FORMAT_VERSION = "hfwm-trace", 1
 
 @dataclass(frozen=True)
 class Trace(Viewable):
+    """One answer. `provenance` has the scheme, parameters, model, sampling settings and seed."""
+
+    steps: tuple[Any, ...] = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False, hash=False)
     # What the detector says of the answer, in a trace from `hfwm.trace`.
     detection: Detection | None = field(default=None, kw_only=True)
-
-    if TYPE_CHECKING:
-        provenance: dict[str, Any] = field(init=False)
 
     @property
     @abstractmethod

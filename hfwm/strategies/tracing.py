@@ -1,6 +1,7 @@
 """Runs the decoding loop with `generate`'s own draw, and records what the marker does."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -115,10 +116,15 @@ def _coming_route(moment: Moment) -> int | None:
     """Toss TextSeal's coin ahead of it, on a copy of the random stream."""
     if not (moment.marker and isinstance(moment.marker.scheme, TextSeal)):
         return None
-    device = moment.scores.device
-    others = {} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
-    with torch.random.fork_rng(**{"devices": [], **others}):
-        return int(moment.marker.scheme.route(1, device))
+    with borrowed_stream(moment.scores.device):
+        return int(moment.marker.scheme.route(1, moment.scores.device))
+
+
+def borrowed_stream(device: torch.device) -> AbstractContextManager[None]:
+    """Puts the random streams of the CPU and of this device back as they were."""
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)
 
 
 def _run(processors: Sequence[Any], ids: Tensor, scores: Tensor) -> Tensor:
