@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import answers as earlier
@@ -118,12 +119,14 @@ def study(name: str, writer: str, count: int) -> None:
     seal = hfwm.TextSeal(KEY)
     sealed = [(hfwm.Detector(seal, tokenizer, fpr=FPR), text) for text in plainly("sealed", seal)]
     for label, arm in (("KSemStamp", long), ("TextSeal", sealed)):
-        arm = [(detector, text) for detector, text in arm if len(split(text)) == 20]
+        arm = [(detector, text) for detector, text in arm if len(split(text)) >= 15]
         originals = [text for _, text in arm]
         new = cached(f"{name}-{label}-reworded", lambda own=originals: reword(own, *load(LARGE)))
-        found = share(d.detect(text).is_watermarked for (d, _), text in zip(arm, new, strict=True))
-        intact = np.mean(list(map(left_intact, originals, new)))
-        row(f"{label}, twenty reworded", f"{found}; {intact:.0%} of three-word runs left")
+        found = [d.detect(text).is_watermarked for (d, _), text in zip(arm, new, strict=True)]
+        full = [len(split(text)) == 20 for text in originals]
+        row(f"{label}, twenty sentences reworded", share(compress(found, full)))
+        row(f"{label}, fifteen to twenty", share(found))
+        row("Three-word runs left", f"{np.mean(list(map(left_intact, originals, new))):.0%}")
     if writer != LARGE:
         arms = texts, plainly("unmarked", None)
         marked, unmarked = cached(
@@ -161,7 +164,7 @@ def false_positives(keys: int = 300) -> None:
         )
 
         def results(checkers, paths=paths):
-            return [[c.result(np.array(path, int), "", []) for path in paths] for c in checkers]
+            return [[c.result(np.array(path, int)) for path in paths] for c in checkers]
 
         hits = np.array([[r.is_watermarked for r in own] for own in results(exact)])
         above = np.array([[r.z_score > 3 for r in own] for own in results(paper)])

@@ -29,7 +29,7 @@ def marked(novelist, sem, tokenizer):
 
 
 def judged(sem, clusters):
-    return SentenceChecker(sem, None, 1e-3, 0, 1).result(np.array(clusters, int), "", [])
+    return SentenceChecker(sem, None, 1e-3, 0, 1).result(np.array(clusters, int))
 
 
 @given(st.lists(st.lists(st.integers(0, 6), min_size=4, max_size=4), max_size=3), st.integers(1, 3))
@@ -45,7 +45,7 @@ def test_p_values_hold_however_the_text_repeats(sem, rule):
     paths = [sem.clusters([text[a:b] for a, b in split(text)])[0] for text in texts]
     checkers = [SentenceChecker(replace(sem, key=k, rule=rule), None, 0.1, 0, 1) for k in keys(400)]
     for path in paths:
-        assert_valid([checker.result(path, "", []).p_value for checker in checkers])
+        assert_valid([checker.result(path).p_value for checker in checkers])
 
 
 def test_every_valid_set_is_equally_likely(sem):

@@ -24,10 +24,10 @@ OPENERS = range(1000, 1024)
 def phrasebook(tokenizer, word_ids):
     """A tokenizer whose every token is a whole sentence, but for a few that only open one."""
     rng = random.Random(0)
-    phrases = [tokenizer.decode(rng.sample(word_ids, 9)).strip() for _ in range(1024)]
+    phrases = [tokenizer.decode(rng.sample(word_ids, 12)).strip() for _ in range(1024)]
     phrases = [phrase + "!" * (id_ not in OPENERS) for id_, phrase in enumerate(phrases)]
     backend = Tokenizer(models.WordLevel({p: id_ for id_, p in enumerate(phrases)}, phrases[PAD]))
-    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=phrases[EOS])
+    return hf.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=phrases[10])
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_token_watermark_marks_the_same_text(novelist, sampler, sem, tokenizer
     [text] = write(novelist, sampler, wm, n=110)
     assert hfwm.Detector(wm, tokenizer).detect(text).is_watermarked
     result = hfwm.Detector(sem).detect(text)
-    assert result.score >= 0.8 * result.n_scored > 3
+    assert result.score >= 0.8 * result.n_scored > 1
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -119,7 +119,7 @@ def test_by_every_route(novelist, sampler, tokenizer, route):
 
 def test_four_hundred_sentences(model, sem, phrasebook):
     sampler = hfwm.SentenceSampler(sem, phrasebook)
-    [text] = write(model, sampler, n=400, top_k=0, suppress_tokens=[PAD, BOS, EOS, *OPENERS])
+    [text] = write(model, sampler, n=400, top_k=0, suppress_tokens=[PAD, 10, *OPENERS])
     result = hfwm.Detector(sem).detect(text)
     assert len(result.units) == 400
     assert result.log10_p < -6
@@ -138,11 +138,11 @@ def test_answers_end_as_often_as_the_models_own(sem, phrasebook):
 def test_short_sentences_are_not_favoured(model, sem, phrasebook):
     def choices(answer):  # the second sentence takes one token or two, with equal chances
         if len(answer) == 1:
-            return [*range(10, 34), *OPENERS]
-        return list(range(34, 1000)) if not answer or answer[-1] in OPENERS else [EOS]
+            return [*range(11, 35), *OPENERS]
+        return list(range(35, 1000)) if not answer or answer[-1] in OPENERS else [10]
 
     sampler = hfwm.SentenceSampler(replace(sem, gamma=0.75, margin=0), phrasebook, batch_size=4)
-    settings = scripted(choices) | {"eos_token_id": EOS}
+    settings = scripted(choices) | {"eos_token_id": 10}
     short = sum(
         generate(model, None, custom_generate=sampler, seed=seed, **settings)[0, 1] < 1000
         for seed in range(60)

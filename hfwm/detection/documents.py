@@ -70,23 +70,26 @@ def _trim(ids: Ids, item: Source, tokenizer: Any, special: set[int]) -> Document
     return Document(ids, hashlib.sha256(ids.astype("<u4").data).hexdigest(), positions=positions)
 
 
+def prepare(item: Source, tokenizer: Any) -> tuple[str, CleanText]:
+    """A text's SHA-256, and what is to be scored of it: cleaned, and without its prompt."""
+    # Half an emoji, as a cut in JavaScript leaves, becomes "?".
+    data = str(item.content).encode(errors="replace")
+    text, prompt = data.decode(), item.prompt or ""
+    if not isinstance(prompt, str):
+        prompt = tokenizer.decode(list(prompt), skip_special_tokens=True)
+    lead = text.startswith("\ufeff")
+    start = lead + len(prompt) if text.startswith(prompt, lead) else 0
+    return hashlib.sha256(data).hexdigest(), clean(text, start)
+
+
 def _encode_texts(texts: list[Source], tokenizer: Any, offsets: bool) -> Iterator[Document]:
     if tokenizer is None:
         raise ValueError(
             "Detecting text needs the writer's tokenizer: Detector(wm, tokenizer). "
             "Without one, pass token ids."
         )
-    digests, cleaned = [], []
-    for item in texts:
-        # Half an emoji, as a cut in JavaScript leaves, becomes "?".
-        data = str(item.content).encode(errors="replace")
-        digests.append(hashlib.sha256(data).hexdigest())
-        text, prompt = data.decode(), item.prompt or ""
-        if not isinstance(prompt, str):
-            prompt = tokenizer.decode(list(prompt), skip_special_tokens=True)
-        lead = text.startswith("\ufeff")
-        cleaned.append(clean(text, lead + len(prompt) if text.startswith(prompt, lead) else 0))
-    plain = [text.text for text in cleaned]
+    prepared = [prepare(item, tokenizer) for item in texts]
+    plain = [cleaned.text for _, cleaned in prepared]
     if tokenizer.is_fast:
         backend = _backend(tokenizer, len(tokenizer))
         encode_batch = backend.encode_batch if offsets else backend.encode_batch_fast
@@ -95,9 +98,7 @@ def _encode_texts(texts: list[Source], tokenizer: Any, offsets: bool) -> Iterato
     else:
         encodings = [None] * len(plain)
         rows = tokenizer(plain, add_special_tokens=False, verbose=False)["input_ids"]
-    for item, row, digest, own, encoding in zip(
-        texts, rows, digests, cleaned, encodings, strict=True
-    ):
+    for item, row, (digest, own), encoding in zip(texts, rows, prepared, encodings, strict=True):
         ids = np.fromiter(row, np.int64, len(row))
         kept = encoding if offsets else None
         yield Document(ids, digest, own, tokenizer, kept, given=str(item.content))

@@ -1,6 +1,5 @@
 """Runs k-SemStamp's test on a batch of texts."""
 
-import hashlib
 import math
 from functools import partial
 from importlib.metadata import version
@@ -8,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hfwm.detection.cleanup import CleanText, clean
-from hfwm.detection.documents import encode
+from hfwm.detection.documents import encode, prepare
 from hfwm.detection.inputs import Source
 from hfwm.detection.units import lay_out
 from hfwm.results.detection import Detection, Unit
@@ -45,20 +43,19 @@ class SentenceChecker:
         }
 
     def detect(self, sources: list[Source]) -> list[Detection]:
-        texts = [self._text(item) for item in sources]
-        spans = [split(cleaned.text) for _, cleaned in texts]
+        sources = [self._as_text(item) for item in sources]
+        digests, texts = zip(*(prepare(item, self.tokenizer) for item in sources), strict=True)
+        spans = [np.array(split(cleaned.text), int).reshape(-1, 2) for cleaned in texts]
         clusters, _ = self.scheme.clusters(
-            [c.text[a:b] for (_, c), own in zip(texts, spans, strict=True) for a, b in own]
+            [cleaned.text[a:b] for cleaned, own in zip(texts, spans, strict=True) for a, b in own]
         )
-        by_text = np.split(clusters, np.cumsum([len(own) for own in spans])[:-1])
-        return [
-            self.result(
-                own_clusters, given, cleaned.original_spans(np.array(own, int).reshape(-1, 2))
-            )
-            for (given, cleaned), own, own_clusters in zip(texts, spans, by_text, strict=True)
-        ]
+        paths = np.split(clusters, np.cumsum([len(own) for own in spans])[:-1])
+        spans = [cleaned.original_spans(own) for cleaned, own in zip(texts, spans, strict=True)]
+        given = [str(item.content) for item in sources]
+        return list(map(self.result, paths, given, spans, digests))
 
-    def result(self, clusters: Ids, text: str, spans: Ids) -> Detection:
+    def result(self, clusters: Ids, text: str = "", spans: Any = (), sha256: str = "") -> Detection:
+        """The test of one text, from its sentences' clusters."""
         scheme, steps = self.scheme, (clusters[:-1], clusters[1:])
         counted = scheme.eligible[steps]
         hits = scheme.valid[steps][counted]
@@ -89,25 +86,21 @@ class SentenceChecker:
             localizer=None,
             watermark_index=self.index,
             caveat=CAVEAT,
-            text_sha256=hashlib.sha256(text.encode()).hexdigest(),
+            text_sha256=sha256,
             provenance=self.provenance,
             unit="sentence",
             _explain=partial(_units, spans, counted, hits, chance, variance),
             _text=text,
         )
 
-    def _text(self, item: Source) -> tuple[str, CleanText]:
-        if isinstance(item.content, str):
-            text, prompt = item.content.encode(errors="replace").decode(), item.prompt or ""
-            if not isinstance(prompt, str):
-                prompt = as_text(self.tokenizer, list(prompt))
-            lead = text.startswith("\ufeff")
-            return text, clean(text, lead + len(prompt) if text.startswith(prompt, lead) else 0)
+    def _as_text(self, item: Source) -> Source:
+        if isinstance(item.content, str) and not isinstance(item.prompt, tuple):
+            return item
         if self.tokenizer is None:
             raise ValueError("KSemStamp reads text. Pass text, or a tokenizer to decode ids with.")
-        ids = encode([item], self.tokenizer)[0].ids.tolist()
-        text = as_text(self.tokenizer, ids)
-        return text, clean(text)
+        if isinstance(item.content, str):
+            return item
+        return Source(as_text(self.tokenizer, encode([item], self.tokenizer)[0].ids.tolist()))
 
 
 def _units(spans: Ids, counted: Any, hits: Any, chance: float, variance: float) -> list[Unit]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers.generation import logits_process as stock
 
-from hfwm.hook.filters import Candidates
+from hfwm.hook.candidates import Candidates
 from hfwm.hook.frames import UnlessProbed
 from hfwm.hook.marker import Marker
 from hfwm.hook.placement import STOCK_FILTERS, Vacancy, _take_over
