@@ -34,6 +34,7 @@ def fine_tuned(pairs: list[tuple[str, str]]):
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
+            dataloader_pin_memory=False,
         )
         Trainer(model, arguments, train_dataset=rows).train()
     return model

@@ -56,7 +56,7 @@ def evaluate(
         edits: More edits by name, each a function from a list of texts to a list of texts.
         settings: For `generate`, such as `temperature`. Every arm gets the same.
     """
-    marks = list(watermarks) if isinstance(watermarks, list | tuple) else [watermarks]
+    marks: Any = list(watermarks) if isinstance(watermarks, list | tuple) else [watermarks]
     if not marks or not all(isinstance(wm, Watermark) for wm in marks):
         raise TypeError("evaluate takes a watermark or a list of them. Open files by hfwm.load.")
     prompts, human_texts = checked_prompts(prompts), checked_texts(human_texts, "human_texts")

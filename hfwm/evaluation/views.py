@@ -123,13 +123,19 @@ def html(report: "Report") -> str:
         for arm in report.arms[1:]
     }
     trade_off = {
-        arm.name: [(arm.perplexity.value, arm.evidence.value if arm.evidence else 0)]
+        arm.name: [
+            (x, arm.evidence.value if arm.evidence else 0)
+            for x in (arm.perplexity.low, arm.perplexity.value, arm.perplexity.high)
+            if x is not None
+        ]
         for arm in [*report.arms[1:], report.arms[0]]  # in this order each keeps its colour
         if arm.perplexity
     }
     charts = {
         "Detected": line_chart(by_length, x_label="Tokens", y_label="Detected, %", height=280),
-        "Cost": line_chart(trade_off, x_label="Perplexity", y_label="Mean −log₁₀ p", height=280),
+        "Cost": line_chart(
+            trade_off, x_label="Perplexity, with its interval", y_label="Mean −log₁₀ p", height=280
+        ),
     }
     parts = [f"<h1>Watermarks compared</h1><p>{escape(summary(report))}</p>"]
     for title, header, rows, note in tables(report):

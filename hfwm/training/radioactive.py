@@ -81,6 +81,7 @@ def radioactivity(
         test="radioactivity",
         text_sha256=digest.hexdigest(),
         provenance=blank.provenance | {"reader": reader.name},
+        _explain=None,
     )
 
 
