@@ -6,7 +6,6 @@ python benchmarks/best_of_n.py gain DATA REWARD CACHE
 
 import json
 import sys
-import warnings
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -34,7 +33,7 @@ from hfwm.strategies.answers import answers
 PLOT = Path(__file__).parent.parent / "docs" / "best-of-n.svg"
 SIZES = (1, 2, 4, 8)
 PROMPTS, TOKENS = 32, 80
-SCHEMES = ("TextSeal", "RandomizedGumbel", "Gumbel")
+SCHEMES = ("TextSeal", "RandomizedGumbel")
 UNMARKED = "no watermark"
 
 
@@ -85,9 +84,8 @@ def candidates(name: str, data: Path, reward: str, cache: Path) -> np.ndarray:
         best = hfwm.BestOfN(tokenizer, reward, max(SIZES), on_ranking=rankings.append)
         settings = {"max_new_tokens": TOKENS, "custom_generate": best, **SAMPLING}
         torch.manual_seed(0)
-        with warnings.catch_warnings(action="ignore"):  # of Gumbel's copies, which are counted
-            for start in range(0, PROMPTS, 8):
-                answers(model, tokenizer, prompts[start : start + 8], wm, **settings)
+        for start in range(0, PROMPTS, 8):
+            answers(model, tokenizer, prompts[start : start + 8], wm, **settings)
         cache.mkdir(exist_ok=True)
         path.write_text(json.dumps([[(a.text, a.reward) for a in r.candidates] for r in rankings]))
     detector, table = hfwm.Detector(wm or hfwm.TextSeal(KEY), tokenizer), []
@@ -135,12 +133,12 @@ def plot(gains: dict, detected: dict, bound: np.ndarray) -> None:
     places = np.arange(len(SIZES))
     for axes, curves in [(left, gains), (right, detected)]:
         for index, (name, points) in enumerate(curves.items()):
-            shifted = places + 0.04 * (index - 1.5)
+            shifted = places + 0.04 * (index - 1)
             colour = "0.3" if name == UNMARKED else None
             axes.errorbar(
                 shifted,
                 *np.transpose(points),
-                fmt="o^sD"[index] + "-",
+                fmt="o^s"[index] + "-",
                 label=name,
                 c=colour,
                 lw=1.2,
