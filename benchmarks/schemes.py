@@ -1,6 +1,6 @@
-"""Every token scheme on one model, by `hfwm.evaluate`. It saves the report as JSON and HTML.
+"""Schemes compared on one model, by `hfwm.evaluate`. It saves the report as JSON and HTML.
 
-python benchmarks/schemes.py DATA REPORT.json
+python benchmarks/schemes.py DATA REPORT.json [SCHEME...], by default every token scheme
 """
 
 import sys
@@ -11,10 +11,11 @@ from common import KEY, SAMPLING, SMALL, load, read_rows, unseen_prompts
 import hfwm
 from hfwm.schemes import SCHEMES
 
-data, path = map(Path, sys.argv[1:])
+data, path = map(Path, sys.argv[1:3])
+kinds = [getattr(hfwm, name) for name in sys.argv[3:]] or SCHEMES
 report = hfwm.evaluate(
     *load(SMALL),
-    [kind(KEY) for kind in SCHEMES],
+    [kind(KEY) for kind in kinds],
     unseen_prompts(data)[-24:],
     human_texts=[
         own["text"]
