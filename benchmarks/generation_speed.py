@@ -86,7 +86,7 @@ def schemes() -> None:
     marks = every_scheme()
     marks["transformers' SynthID"] = hf.SynthIDTextWatermarkingConfig(5, list(range(30)))
     arms = {name: sampling_step(16, mark, **SAMPLING) for name, mark in marks.items()}
-    seconds = median_seconds(arms, 9)
+    seconds = median_seconds(arms, 7)
     for name, own in seconds.items():
         row(name, f"{own * 1000:.1f}", f"{seconds['no watermark'] / own:.2f}×")
 

@@ -9,6 +9,7 @@ import sys
 import types
 from functools import partial
 from pathlib import Path
+from statistics import median
 from unittest.mock import MagicMock
 
 import torch
@@ -29,16 +30,16 @@ ARMS = {
 COLUMNS = [*ARMS, "against no watermark", "against the green list"]
 
 
-def milliseconds(arms: dict, rounds: int = 9, calls: int = 5) -> dict:
-    """Each call is waited for, as `generate` waits for each token."""
+def milliseconds(arms: dict, rounds: int = 5, calls: int = 7) -> dict:
+    """Each call is waited for, as in `generate`. An arm's calls run in a row, and so warm."""
 
-    def repeat(run):
-        for _ in range(calls):
-            run()
-            torch.cuda.synchronize()
+    def wait_for(run):
+        run()
+        torch.cuda.synchronize()
 
-    seconds = median_seconds({name: partial(repeat, run) for name, run in arms.items()}, rounds)
-    return {name: 1000 * own / calls for name, own in seconds.items()}
+    each = {(name, n): partial(wait_for, run) for name, run in arms.items() for n in range(calls)}
+    seconds = median_seconds(each, rounds)
+    return {name: 1000 * median(seconds[name, n] for n in range(calls)) for name in arms}
 
 
 def compare(label: str, times: dict) -> None:

@@ -10,7 +10,9 @@ import pytest
 import torch
 
 import hfwm
-from hfwm.prf import gpu
+from hfwm.hook.candidates import Candidates
+from hfwm.prf import gpu, philox
+from hfwm.schemes.gumbel import gumbel_noise, only_winner
 from tests.helpers import BOS, KEY, ROOT, ROUTES, SCHEMES, detected, generate, tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -62,6 +64,14 @@ def test_a_reader_on_the_gpu_agrees_with_one_on_the_cpu(model, name, dtype):
     assert on_gpu.log10_p == pytest.approx(on_cpu.log10_p, rel=0.1)
 
 
+@pytest.mark.parametrize("shift", [0, -100])
+def test_a_full_batch_races_to_one_winner_a_row(shift):
+    wm, logits = hfwm.Gumbel(KEY), torch.randn(256, 151_936, device="cuda") + shift
+    contexts, tokens = torch.arange(1024).view(256, 4).cuda(), Candidates.everything(logits).tokens
+    expected = only_winner(logits, gumbel_noise(philox.uniforms(wm.hash_key, contexts, tokens)))
+    assert all(wm.reweight(contexts, tokens, logits).equal(expected) for _ in range(50))
+
+
 @contextmanager
 def waiting_is_an_error():
     torch.cuda.set_sync_debug_mode("error")
@@ -87,12 +97,12 @@ def test_a_step_never_waits_for_the_gpu(make, settings, chat):
             scores.sum().item()
 
 
-def test_without_triton_the_plain_path_marks_the_same_tokens(model, monkeypatch):
+def test_where_triton_fails_the_plain_path_marks_the_same_tokens(model, monkeypatch):
     wm = hfwm.TextSeal(KEY)
     fused = write(model, wm, **USUAL)
     monkeypatch.setattr(gpu, "_kernels_work", gpu.cache(gpu._kernels_work.__wrapped__))
-    monkeypatch.setattr(gpu, "kernels", lambda: __import__("no_such_triton"))
-    with pytest.warns(UserWarning, match="slower path.*no_such_triton"):
+    monkeypatch.setattr(gpu, "kernels", lambda: __import__("no_such_compiler"))
+    with pytest.warns(UserWarning, match="slower path.*no_such_compiler"):
         assert write(model, wm, **USUAL).equal(fused)
 
 

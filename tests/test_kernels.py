@@ -45,11 +45,11 @@ def by_kernel(function, *arguments):
 
 
 def awkward_scores(size):
-    """Peaked, flat, tied as in bfloat16, sorted, bunched in one lane, and twice constrained."""
+    """Peaked, flat, tied as in bfloat16, sorted, bunched in few groups, and twice constrained."""
     noise = torch.randn(7, size, generator=torch.Generator().manual_seed(size))
     scores = noise * torch.tensor([3, 0.3, 2, 3, 1, 3, 3])[:, None]
     scores[2], scores[3] = scores[2].bfloat16(), scores[3].sort().values
-    scores[4, ::4096] += 9
+    scores[4, :70] += 9
     scores[5, 3:], scores[6, :-200] = -torch.inf, -1e30
     return scores
 
@@ -105,6 +105,13 @@ def test_each_row_races_under_the_key_of_its_route():
     inputs = route, contexts, torch.arange(300).expand(6, -1), torch.zeros(6, 300)
     arguments = gumbel_noise, [Key(key) for key in keys(2)], *inputs
     assert by_kernel(race, *arguments).equal(race(*arguments))
+
+
+def test_a_tied_race_goes_to_the_lowest_id():
+    scores = torch.zeros(1, 9000)
+    scores[0, [8000, 2500, 2600]] = 1e30  # no noise shows beside this
+    out = by_kernel(hfwm.Gumbel(KEY).processor(0), torch.arange(4)[None], scores)
+    assert out.isfinite().nonzero().tolist() == [[0, 2500]]
 
 
 @pytest.mark.parametrize("width", [1, 4])

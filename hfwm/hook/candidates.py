@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hfwm.prf import gpu
+
 GROUP = 32
 # Rows up to this wide are cheaper to carry whole than to pack.
 NARROW = 2048
@@ -40,15 +42,17 @@ class Candidates(NamedTuple):
             return None
         arrays: Any = (self.logits.numpy(), floors.numpy()) if on_cpu else (self.logits, floors)
         dropped = arrays[0] < arrays[1]
-        fewest = min(map(np.count_nonzero, dropped)) if on_cpu else int(dropped.sum(1).min())
-        if (width := max(size - fewest, 1)) >= size // 4:
+        fewest = min(map(np.count_nonzero, dropped)) if on_cpu else dropped.sum(1).min()
+        if (width := max(size - int(fewest), 1)) >= size // 4:
             return None
         if on_cpu:
             columns = self.tokens.new_zeros(rows, width)
             logits = self.logits.new_full((rows, width), -np.inf)
             _pack(arrays[0], dropped, columns.numpy(), logits.numpy())
         else:
-            columns, logits = largest(self.logits.masked_fill(dropped, -np.inf), width)
+            kept = self.logits.masked_fill(dropped, -np.inf)
+            top = gpu.kernels("hook").survivors(kept, 1, width, 1, 0) if gpu.serves(kept) else None
+            columns, logits = top or largest(kept, width)
         return Candidates(self.tokens.gather(1, columns), logits)
 
     def spread(self, vocabulary_size: int) -> Tensor:
@@ -84,6 +88,7 @@ def _pack(logits: Any, dropped: Any, columns: Any, out: Any) -> None:
 
 
 def largest(scores: Tensor, width: int) -> Candidates:
+    """Each row's `width` largest scores."""
     rows, size = scores.shape
     if width >= size:
         return Candidates.everything(scores)
@@ -107,4 +112,4 @@ def largest(scores: Tensor, width: int) -> Candidates:
 def in_cache(matrix: Tensor) -> tuple[Tensor, ...]:
     """A few rows at a time. On a CPU, fresh memory for a whole batch costs more than the sums."""
     rows = max(torch.get_num_threads(), 2**17 // matrix.shape[1])
-    return matrix.split(rows) if matrix.is_cpu else (matrix,)
+    return torch.split(matrix, rows) if matrix.is_cpu else (matrix,)

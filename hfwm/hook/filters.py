@@ -19,6 +19,7 @@ from hfwm.prf import gpu
 Bias = Callable[[Tensor, Tensor], Tensor]
 
 USUAL_NUCLEUS = 1024
+MARGIN = 0.1  # in nats, against rounding
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Filters:
         if top_p < 1:
             candidates = _top_p(candidates, top_p)
         if self.min_p:
-            logits = candidates.logits
+            logits = _within(candidates, MARGIN - math.log(self.min_p)).logits
             probs = logits.softmax(1)
             unlikely = probs < self.min_p * probs.amax(1, keepdim=True)
             candidates = candidates.at_least(logits.masked_fill(unlikely, torch.inf).amin(1, True))
@@ -68,8 +69,8 @@ class Filters:
         if not self.top_k or self.top_k >= scores.shape[1]:
             candidates = Candidates.everything(scores)
             if bias and self.min_p and self.top_p in (None, 1):  # top-p would need the whole mass
-                reach = most + self.temperature * (0.1 - math.log(self.min_p))
-                candidates = candidates.packed(scores.amax(1, keepdim=True) - reach) or candidates
+                reach = most + self.temperature * (MARGIN - math.log(self.min_p))
+                candidates = _within(candidates, reach)
             return prepare(*candidates)
         # Tokens below the k-th can tie with it, or be lifted past it. Look at a few more than k,
         # and at more again until even the last of them could not have made the cut.
@@ -82,6 +83,11 @@ class Filters:
             if width >= scores.shape[1] or not ((last >= cut) & (last > -torch.inf)).any():
                 return candidates.at_least(cut)
             width *= 4
+
+
+def _within(candidates: Candidates, reach: float) -> Candidates:
+    """At least the tokens whose logit is within `reach` of the largest."""
+    return candidates.packed(candidates.logits.amax(1, keepdim=True) - reach) or candidates
 
 
 def _top_p(candidates: Candidates, top_p: float) -> Candidates:

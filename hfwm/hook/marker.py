@@ -97,7 +97,7 @@ class Marker(LogitsProcessor):
         plain = reduce(torch.logical_or, reasons) if reasons else None
         if plain is None or (plain.is_cpu and not plain.any()):
             return lambda logits, marked: marked
-        return partial(torch.where, plain[:, None])
+        return lambda logits, marked: torch.where(plain[:, None], logits, marked)
 
     def _reasons_for_plain(self, input_ids: Tensor, scores: Tensor) -> Iterator[Tensor]:
         """Each is [rows], and true where it holds."""

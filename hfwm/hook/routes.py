@@ -69,7 +69,8 @@ class Routes(LogitsProcessor, ABC):
             return self.processor(tokenizer=tokenizer)
         if not call.config.is_assistant:
             place(scheme, call, tokenizer, Routes)
-        elif any(isinstance(processor, Marker) for processor in call.given):
+            return call.processors.pop()  # `generate` puts it back, and has one fewer to call
+        if any(isinstance(processor, Marker) for processor in call.given):
             # The assistant was handed the main list, which filters and marks already.
             call.processors[:] = [p for p in call.processors if not is_own_filter(p, call)]
         return Vacancy()

@@ -3,10 +3,14 @@
 import warnings
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
+
+OLDEST_TRITON = "3.6"
 
 
 def serves(tensor: Tensor) -> bool:
@@ -21,11 +25,14 @@ def kernels(package: str = "prf") -> Any:
 
 @cache
 def _kernels_work(device: torch.device) -> bool:
-    if torch.version.hip:  # AMD's cards pass for CUDA, and the kernels have never run on one
+    # AMD's cards pass for CUDA. The kernels have run neither on one nor on an older Triton.
+    if torch.version.hip or not find_spec("triton"):
+        return False
+    if TorchVersion(import_module("triton").__version__) < OLDEST_TRITON:
         return False
     try:
         kernels().check(device)
-    except Exception as error:  # no Triton, no C compiler, a card too old: each fails its own way
+    except Exception as error:  # no C compiler, no headers, a card too old: each fails its own way
         warnings.warn(
             f"hfwm's GPU kernels cannot run here, so marking takes a slower path. {error!r}",
             stacklevel=2,

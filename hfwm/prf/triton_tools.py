@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 # In a kernel, whatever is known only at run time: a block, a scalar or a pointer.
-Value = tl.tensor
+Value: TypeAlias = tl.tensor
 
 
 @cache
@@ -32,7 +32,7 @@ def shared(function: Callable[..., Any]) -> Any:
 def launch(kernel: Any, grid: tuple[int, ...], out: Tensor, *arguments: Any, warps: int) -> Tensor:
     """Run on the card that holds `out`, which need not be the current one."""
     with torch.cuda.device(out.get_device()):
-        kernel[grid](out, *arguments, num_warps=warps)
+        kernel[grid](out, *arguments, num_warps=warps, enable_fp_fusion=False)
     return out
 
 

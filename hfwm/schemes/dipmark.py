@@ -31,10 +31,10 @@ class DiPmark(TokenScheme):
         cumulative = probs.cumsum(1)
         # A token gets its mass beyond alpha, and that beyond 1 - alpha once more. Taking
         # differences of the cumulative sums instead would round small probabilities to 0.
-        moved = sum(
+        once, twice = (
             (cumulative - cut).relu().minimum(probs) for cut in (self.alpha, 1 - self.alpha)
         )
-        return torch.empty_like(probs).scatter_(1, order, moved).log_()
+        return torch.empty_like(probs).scatter_(1, order, once + twice).log_()
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
         return (philox.uniforms(self.hash_key, contexts, tokens) >= self.gamma).astype(float)

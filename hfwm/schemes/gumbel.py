@@ -38,7 +38,10 @@ def race(
     tokens: Tensor,
     logits: Tensor,
 ) -> Tensor:
-    """`only_winner` with the `noise` of keyed uniforms. Rows where `route` holds use `keys[1]`."""
+    """`only_winner` with the `noise` of keyed uniforms. Rows where `route` holds use `keys[1]`.
+
+    On CUDA Triton compiles `noise`, so it may use only operators and `torch.log`.
+    """
     if gpu.serves(logits):
         return gpu.kernels().race(noise, keys, route, contexts, tokens, logits)
     if route is None:

@@ -13,6 +13,7 @@ from hfwm.stats.tails import Floats
 
 
 def tournament(probs: Any, words: Any, depth: Any) -> Any:
+    """The law of the last round's winner. On CUDA Triton compiles this, so it is kept plain."""
     for layer in range(depth):
         winners = probs * ((words >> layer) & 1)
         # The winner of two draws has the law p * (1 + g - E[g]). Rounding can put E[g] past 1.
