@@ -1,5 +1,6 @@
 """The strategies' loop computes what `generate` does, however its rows are forked."""
 
+import peft
 import pytest
 import torch
 import transformers as hf
@@ -90,6 +91,30 @@ def test_prompts_as_embeddings(model, read_first):
     settings = {"inputs_embeds": embeds, "max_new_tokens": 15, "do_sample": False}
     ours = model.generate(custom_generate=in_pieces(read_first), **settings)
     assert ours.equal(model.generate(**settings))
+
+
+@pytest.mark.filterwarnings("ignore:Position ids are not supported")
+@pytest.mark.parametrize("tuning", [peft.PromptTuningConfig, peft.PrefixTuningConfig])
+def test_learned_prompts(tuning):
+    model = peft.get_peft_model(tiny(), tuning(task_type="CAUSAL_LM", num_virtual_tokens=4)).eval()
+    ids = torch.tensor(PROMPTS)
+    settings = {"input_ids": ids, "attention_mask": (ids != PAD).long(), "max_new_tokens": 15}
+    for strategy in (plain_loop, in_pieces(True)):
+        assert model.generate(**settings, custom_generate=strategy).equal(
+            model.generate(**settings)
+        )
+
+
+@pytest.mark.parametrize("strategy", [plain_loop, in_pieces(True), in_pieces(False)])
+def test_images_stay_with_their_rows(strategy):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    vision = hf.CLIPVisionConfig(**sizes, num_hidden_layers=2, image_size=8, patch_size=4)
+    config = hf.LlavaConfig(text_config=tiny().config, vision_config=vision, image_token_index=1023)
+    model = hf.LlavaForConditionalGeneration(config).eval()
+    settings = {"prompt": [[BOS, *[1023] * 4, 5]] * 2, "pixel_values": torch.randn(2, 3, 8, 8)}
+    settings |= {"n": 15, "do_sample": False, "suppress_tokens": [1023]}
+    ours = generate(model, None, custom_generate=strategy, **settings)
+    assert ours.equal(generate(model, None, **settings))
 
 
 def test_constraints_keep_their_rows(model):

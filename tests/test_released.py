@@ -38,3 +38,21 @@ def test_stored_text_is_still_detected(real):
     assert (
         hfwm.Detector(wm, model=real[0]).detect(stored["text"]).log10_p < 1.3 * plain.log10_p < -5
     )
+
+
+SENTENCES = json.loads((FOLDER / "sentences.json").read_text(encoding="utf-8"))
+
+
+def test_the_default_centroids_never_change():
+    stored = hfwm.load(FOLDER / "ksemstamp.json")
+    assert stored == hfwm.KSemStamp(stored.key)
+    assert stored.centroids == hfwm.Centroids.load(FOLDER / "centroids.json")
+    assert stored.centroids.fingerprint == SENTENCES["centroids"]
+
+
+@pytest.mark.real
+def test_stored_sentences_are_still_detected():
+    result = hfwm.Detector(hfwm.load(FOLDER / "ksemstamp.json")).detect(SENTENCES["text"])
+    assert [[unit.start, unit.end] for unit in result.units] == SENTENCES["spans"]
+    assert result.log10_p == pytest.approx(SENTENCES["log10_p"])
+    assert result.is_watermarked

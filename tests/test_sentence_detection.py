@@ -140,11 +140,13 @@ def test_the_map_keeps_what_neither_topic_nor_rewording_moves():
 def test_fitting(encoder, tokenizer):
     plain = hfwm.fit_centroids(CORPUS, encoder, dimensions=None, n_clusters=5, max_sentences=900)
     assert len(plain) == 5
-    assert np.array_equal(plain.projection, np.eye(24))
+    assert (plain.projection.size, plain.centers.shape) == (0, (5, 24))
+    assert hfwm.Centroids.from_dict(plain.to_dict()) == plain
     own = hfwm.fit_centroids(iter(CORPUS), static_encoder(tokenizer), clearing=0.5)
     sentences = [text[a:b] for text in CORPUS for a, b in split(text)]
     _, margins = hfwm.KSemStamp(KEY, centroids=own).clusters(sentences)
     assert (margins >= own.margin).mean() == pytest.approx(0.5, abs=0.02)
+    assert len(hfwm.fit_centroids([" ".join(CORPUS)], encoder, max_sentences=300)) == 8
     with pytest.raises(ValueError, match="at least 80 different sentences"):
         hfwm.fit_centroids([TEXTS["one line"]] * 9, encoder)
 

@@ -2,14 +2,17 @@
 
 import copy
 import math
+import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import peft
 import pytest
 import torch
 import transformers as hf
 from scipy import stats
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, decoders, models
 
 import hfwm
 from hfwm.semantic.sentences import split
@@ -135,6 +138,18 @@ def test_answers_end_as_often_as_the_models_own(sem, phrasebook):
     assert stats.chisquare(lengths, [150 / 3, 300 / 9, 600 / 27, 1200 / 27]).pvalue > 0.01
 
 
+def test_lists_end_as_often_as_the_models_own(sem, phrasebook):
+    """An item has no full stop. After it, the model ends or goes on with equal chances."""
+    phrasebook = copy.deepcopy(phrasebook)
+    phrasebook.add_tokens(["\n- "])
+    model = tiny(vocab_size=1025)
+    settings = scripted(lambda answer: [10, 1024] if len(answer) % 2 else list(OPENERS))
+    sampler = hfwm.SentenceSampler(sem, phrasebook, batch_size=4)
+    settings |= {"eos_token_id": 10, "n": 3, "custom_generate": sampler}
+    ended = sum(generate(model, None, seed=seed, **settings)[0, 1] == 10 for seed in range(100))
+    assert 37 <= ended <= 63  # with two chances to end, it would be 75
+
+
 def test_short_sentences_are_not_favoured(model, sem, phrasebook):
     def choices(answer):  # the second sentence takes one token or two, with equal chances
         if len(answer) == 1:
@@ -161,6 +176,20 @@ def test_a_certain_model_is_unharmed(model, sem, tokenizer, text):
     assert not hfwm.Detector(sem).detect(text).is_watermarked
 
 
+@pytest.mark.filterwarnings("ignore:.*barely marked")
+@pytest.mark.parametrize("known", ["", "。！？的是天我们了"])
+def test_characters_spelled_in_bytes(model, sem, known):
+    pieces = ["<pad>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *known]
+    backend = Tokenizer(models.BPE({p: i for i, p in enumerate(pieces)}, [], byte_fallback=True))
+    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>")
+    text = "".join(CASES[4])
+    ids = [*tokenizer.encode(text), EOS]
+    sampler = hfwm.SentenceSampler(replace(sem, max_trials=1), tokenizer)
+    write(model, sampler, n=999, eos_token_id=EOS, **scripted(lambda answer: ids[len(answer)]))
+    assert [step.chosen.text for step in sampler.traces[0].steps] == [*CASES[4], ""]
+
+
 def test_an_unmarked_answer_is_never_silent(model, sem, tokenizer):
     ids = tokenizer.encode(TEXTS["one line"])
     sampler = hfwm.SentenceSampler(replace(sem, max_trials=2), tokenizer)
@@ -176,17 +205,18 @@ def test_settings_limits_and_stopping_criteria(novelist, sampler, tokenizer):
     logits = novelist(torch.tensor([[BOS, 5, 6, *ids[0]]])).logits[0, 2:-1]
     assert (logits.topk(5).indices == ids.T).any(1).all()
     word = tokenizer.decode(generate(novelist, None, custom_generate=sampler)[0, 1:2])
-    with sampler.sem.apply(novelist, tokenizer):
-        text = tokenizer.decode(generate(novelist, None, stop_strings=[word])[0])
+    with sampler.sem.apply(twin := copy.deepcopy(novelist), tokenizer):
+        text = tokenizer.decode(generate(twin, None, stop_strings=[word])[0])
+        twin.generation_config.stop_strings = [word]
+        assert tokenizer.decode(generate(twin, None)[0]) == text
     assert text.endswith(word)
     assert text.count(word) == 1
 
 
-@pytest.mark.parametrize("own", [True, False])
-def test_streaming_gives_the_accepted_sentences(novelist, sem, tokenizer, own):
-    streamer = hf.TextIteratorStreamer(tokenizer, skip_prompt=True, timeout=1)
-    sampler = hfwm.SentenceSampler(sem, tokenizer, streamer=streamer if own else None)
-    assert write(novelist, sampler, n=60, streamer=None if own else streamer) == ["".join(streamer)]
+def test_streaming_gives_the_accepted_sentences(novelist, sem, tokenizer):
+    own, given = (hf.TextIteratorStreamer(tokenizer, skip_prompt=True, timeout=1) for _ in "ab")
+    sampler = hfwm.SentenceSampler(sem, tokenizer, streamer=own)
+    assert write(novelist, sampler, n=60, streamer=given) == ["".join(own)] == ["".join(given)]
 
 
 def test_apply_marks_a_pipeline_until_it_is_removed(novelist, sem, tokenizer):
@@ -210,6 +240,23 @@ def test_apply_marks_a_pipeline_until_it_is_removed(novelist, sem, tokenizer):
         assert twin.generate.model is twin
     assert not is_marked()
     assert is_marked(custom_generate=hfwm.SentenceSampler(sem, tokenizer))
+
+
+def test_apply_outlives_a_merged_adapter(novelist, sem, tokenizer):
+    adapted = peft.get_peft_model(copy.deepcopy(novelist), peft.LoraConfig(task_type="CAUSAL_LM"))
+    applied = sem.apply(adapted, tokenizer)
+    ids = generate(adapted.merge_and_unload(), None, n=20)
+    assert applied.strategy.traces[0].text == tokenizer.decode(ids[0])
+
+
+def test_traces_reach_no_saved_model_and_no_other_thread(sem, tokenizer):
+    sampler = sem.apply(model := tiny(), tokenizer).strategy
+    generate(model, None, n=9)
+    assert sampler.traces
+    assert b"valid_clusters" not in pickle.dumps(model)
+    assert b"SentenceStep" not in pickle.dumps(model)
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(lambda: sampler.traces).result() == []
 
 
 @pytest.mark.parametrize("route", ["config", "processor"])

@@ -1,5 +1,7 @@
 """What `generate` hands a `custom_generate=` strategy, and what it expects back."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -22,7 +24,6 @@ class Call:
     Attributes:
         copies: `num_return_sequences`. `input_ids` already has that many rows for each prompt.
         draw: Rows -> their next tokens, under the call's processors, filters and watermark.
-        streamer: The one given to `generate`, which has put the prompt in it already.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Call:
         for name in EXTRA_OUTPUTS:
             if generation_config.return_dict_in_generate and getattr(generation_config, name):
                 raise ValueError(f"This strategy returns sequences only. Leave {name} unset.")
-        running, self.streamer = frames.call_delegating(logits_processor)
+        running, self._streamer = frames.call_delegating(logits_processor)
         self._encoder_ids = running.encoder_ids if running else None
         waiting = next((p for p in logits_processor if isinstance(p, Routes)), None)
         if waiting is not None and running is not None:  # the `logits_processor=` route
@@ -98,6 +99,26 @@ class Call:
             return sequences
         two_parts = self.model.config.is_encoder_decoder
         return (GenerateEncoderDecoderOutput if two_parts else GenerateDecoderOnlyOutput)(sequences)
+
+    @contextmanager
+    def streaming(self, own: Any) -> Iterator[Callable[[Tensor], None]]:
+        """A function that sends new tokens to `generate`'s streamer, and to a strategy's `own`."""
+        streamers = [] if self._streamer is None else [self._streamer]  # it has the prompt already
+
+        def put(tokens: Tensor) -> None:
+            for streamer in streamers:
+                streamer.put(tokens.cpu())
+
+        try:
+            if own is not None and own is not self._streamer:
+                streamers.append(own)
+                own.put(self.input_ids.cpu())
+            if streamers and len(self.input_ids) > 1:
+                raise ValueError("With this strategy, a streamer takes one answer at a time.")
+            yield put
+        finally:
+            for streamer in streamers:
+                streamer.end()
 
     def require_sampling(self, strategy: str) -> None:
         if not self.config.do_sample or self.config.top_k == 1:

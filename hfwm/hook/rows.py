@@ -13,6 +13,7 @@ from hfwm.hook.products import fast_products
 
 # Models that learn where a token stands from `position_ids` and the attention mask alone.
 BRANCHING = {"gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"}
+IMAGES = ("mm_encoder_outputs", "pixel_values", "pixel_values_videos")
 
 
 class Rows:
@@ -48,8 +49,11 @@ class Rows:
 
     def extend(self, tokens: Tensor) -> None:
         """Append [rows, any] tokens."""
-        # Recurrent layers take one token at a time once they have a state.
-        if tokens.shape[1] > 1 and self._read is not None and not self._attends_only():
+        # Once they have a state, recurrent layers and learned prompts take one token at a time.
+        in_turn = self._read is not None and (
+            self._has_learned_prompt() or not self._attends_only()
+        )
+        if tokens.shape[1] > 1 and in_turn:
             for column in tokens.split(1, dim=1):
                 self.logits()
                 self.extend(column)
@@ -63,6 +67,8 @@ class Rows:
         """Go on with these rows, in this order. A row may be named many times."""
         if rows == list(range(len(self.ids))):
             return
+        if self._read is None and any(self.kwargs.get(name) is not None for name in IMAGES):
+            self.logits()  # only the model knows which images belong to which row
         index = torch.tensor(rows, device=self.ids.device)
         self.kwargs = {name: self._pick(name, value, index) for name, value in self.kwargs.items()}
         if hasattr(self.cache, "reorder_cache"):
@@ -92,6 +98,8 @@ class Rows:
             and not cache.offloading
             and all(type(layer) is DynamicLayer for layer in cache.layers)
             and "token_type_ids" not in self.kwargs
+            and not getattr(config, "sliding_window", None)
+            and not self._has_learned_prompt()
         ):
             return Branches(self.fork([0]), count)
         return self.fork([0] * count)
@@ -99,6 +107,11 @@ class Rows:
     def _attends_only(self) -> bool:
         layers = getattr(getattr(self.cache, "self_attention_cache", self.cache), "layers", None)
         return layers is not None and not any(hasattr(layer, "conv_states") for layer in layers)
+
+    def _has_learned_prompt(self) -> bool:
+        """PEFT's prompt and prefix tuning add their tokens by standing in for this method."""
+        prepare = self.model.prepare_inputs_for_generation
+        return getattr(prepare, "__self__", self.model) is not self.model
 
     def _keep_own(self, rows: list[int]) -> None:
         self.ids, self.origins = self.ids[rows], [self.origins[row] for row in rows]

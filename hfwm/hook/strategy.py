@@ -32,6 +32,8 @@ class AppliedStrategy:
             raise TypeError(
                 f"apply needs a model or pipeline that generates text, not {type(target).__name__}."
             )
+        if hasattr(model, "get_base_model"):  # which outlives a PEFT wrapper that is merged away
+            model = model.get_base_model()
         self.strategy = strategy
         own = vars(model).get("generate")
         self._generate = own if isinstance(own, _Generate) else _Generate(model)
@@ -77,11 +79,19 @@ class _Generate:
                 "This custom_generate= would take the place of the sentence watermark, and leave "
                 "the text unmarked. Remove the watermark first."
             )
-        # generate keeps the tokenizer from a strategy, and so refuses stop strings.
-        if given is not None and (strings := kwargs.pop("stop_strings", None)):
-            criteria = kwargs.get("stopping_criteria") or ()
-            kwargs["stopping_criteria"] = [*criteria, StopStringCriteria(ours.tokenizer, strings)]
+        if given is not None:
+            kwargs = with_stop_criteria(self.model, ours.tokenizer, kwargs)
         return self.generate(*args, **kwargs)
+
+
+def with_stop_criteria(model: Any, tokenizer: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """`generate` refuses stop strings beside a strategy, so they go in as a criterion."""
+    configs = settings.get("generation_config"), model.generation_config
+    defaults = (config.stop_strings for config in configs if config is not None)
+    if not (strings := settings.get("stop_strings", next(filter(None, defaults), None))):
+        return settings
+    criteria = [*(settings.get("stopping_criteria") or ()), StopStringCriteria(tokenizer, strings)]
+    return settings | {"stop_strings": None, "stopping_criteria": criteria}
 
 
 def _no_continuous_batching(*args: Any, **kwargs: Any) -> NoReturn:

@@ -21,6 +21,8 @@ from hfwm.stats.tails import Floats
 FORMAT, FORMAT_VERSION = "hfwm-centroids", 1
 # Exact p-values stay above the smallest float up to this many clusters.
 MIN_CLUSTERS, MAX_CLUSTERS = 3, 32
+# With this many, the file of the widest encoder in use is still under half the size limit.
+MAX_DIMENSIONS = 64
 MAX_FILE_BYTES = 2**23
 PROBES = ("The ferry left before dawn, half empty.", "¿Cuánto cuesta el 7? 明日は雨です。")
 ARRAYS = ("mean", "projection", "centers", "probes")
@@ -42,7 +44,7 @@ class Centroids:
     prompt: str
     margin: float
     mean: Floats  # [width]
-    projection: Floats  # [width, dimensions]
+    projection: Floats  # [width, dimensions], or [width, 0] for none
     centers: Floats  # [clusters, dimensions], of length 1
     probes: Floats  # [probes, width]
     model: Any = field(default=None, kw_only=True)
@@ -53,19 +55,24 @@ class Centroids:
             array.flags.writeable = False
             object.__setattr__(self, name, array)
         width, dimensions = self.projection.shape
-        shapes = [(width,), (width, dimensions), (len(self), dimensions), (len(PROBES), width)]
+        shapes = [
+            (width,),
+            (width, dimensions),
+            (len(self), dimensions or width),
+            (len(PROBES), width),
+        ]
         arrays = [getattr(self, name) for name in ARRAYS]
         if [a.shape for a in arrays] != shapes or not all(np.isfinite(a).all() for a in arrays):
-            raise ValueError("the centroids are damaged: their arrays do not fit together.")
+            raise ValueError("their arrays do not fit together.")
         if not (MIN_CLUSTERS <= len(self) <= MAX_CLUSTERS and 0 <= self.margin < 2):
-            raise ValueError("the centroids are damaged: their number or margin is out of range.")
+            raise ValueError("their number or margin is out of range.")
 
     def __len__(self) -> int:
         return len(self.centers)
 
     def place(self, embeddings: Floats) -> tuple[NDArray[np.int64], Floats]:
         """Each embedding's cluster, and its margin there."""
-        cosines = unit((embeddings - self.mean) @ self.projection) @ self.centers.T
+        cosines = project(embeddings, self.mean, self.projection) @ self.centers.T
         second, first = np.sort(cosines, 1)[:, -2:].T
         return cosines.argmax(1), first - second
 
@@ -105,14 +112,14 @@ class Centroids:
         for name, newest in (("version", FORMAT_VERSION), ("splitter", sentences.VERSION)):
             if record.get(name) != newest:
                 raise ValueError(
-                    f"the centroids have {name} {record.get(name)}, and this hfwm reads {newest}. "
-                    "Upgrade."
+                    f"the centroids have {name} {record.get(name)!r}, and this hfwm reads "
+                    f"{newest}. Upgrade."
                 )
         try:
             settings = str(record["encoder"]), str(record["prompt"]), float(record["margin"])
             return cls(*settings, *(_unpack(**record[name]) for name in ARRAYS))
-        except (KeyError, TypeError) as error:
-            raise ValueError(f"the centroids are damaged ({error!r}).") from None
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"the centroids are damaged: {error}") from None
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """They are no secret. A saved watermark carries its own copy of them."""
@@ -146,6 +153,10 @@ class Centroids:
 def default_centroids() -> Centroids:
     """Part of the format, as the hash is: `KSemStamp(key)` must read its old texts for ever."""
     return Centroids.from_dict(json.loads(files(__package__).joinpath("default.json").read_bytes()))
+
+
+def project(embeddings: Floats, mean: Floats, projection: Floats) -> Floats:
+    return unit((embeddings - mean) @ projection if projection.size else embeddings - mean)
 
 
 def unit(vectors: Floats) -> Floats:

@@ -9,12 +9,22 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from hfwm.semantic.centroids import MAX_CLUSTERS, MIN_CLUSTERS, PROBES, Centroids, unit
+from hfwm.semantic.centroids import (
+    MAX_CLUSTERS,
+    MAX_DIMENSIONS,
+    MIN_CLUSTERS,
+    PROBES,
+    Centroids,
+    project,
+    unit,
+)
 from hfwm.semantic.encoder import DEFAULT_ENCODER, embed, open_encoder
 from hfwm.semantic.sentences import split
 from hfwm.stats.tails import Floats
 
 MIN_SENTENCES_PER_CLUSTER = 10
+# A longer document changes its topic, and counts as several of this many sentences.
+PASSAGE = 32
 # Added to the noise in every direction, as a share of the sentences' mean variance. Without it,
 # directions in which the encoder hardly varies would look free of noise.
 RIDGE = 0.1
@@ -45,15 +55,22 @@ def fit_centroids(
         topic_weight: How hard to avoid directions in which whole documents differ. More makes
             valid sentences easier to find, and easier to reword away.
         clearing: The margin is set so that this share of the sentences clears it.
-        max_sentences: A larger corpus is sampled down to about this, by whole documents.
+        max_sentences: A larger corpus is sampled down to about this, by whole passages.
     """
     if isinstance(texts, str | bytes | os.PathLike):
         raise TypeError("fit_centroids takes a list of documents, not one text or a path.")
     if not MIN_CLUSTERS <= n_clusters <= MAX_CLUSTERS:
         raise ValueError(f"n_clusters must be from {MIN_CLUSTERS} to {MAX_CLUSTERS}.")
-    if not (0 < clearing <= 1 and topic_weight >= 0 and (dimensions is None or dimensions >= 2)):
-        raise ValueError("clearing must be in (0, 1], topic_weight >= 0, and dimensions >= 2.")
-    documents = _sample(map(_sentences, texts), max_sentences, seed)
+    if dimensions is not None and not 2 <= dimensions <= MAX_DIMENSIONS:
+        raise ValueError(f"dimensions must be from 2 to {MAX_DIMENSIONS}, or None.")
+    if not (0 < clearing <= 1 and topic_weight >= 0):
+        raise ValueError("clearing must be above 0 and at most 1, and topic_weight not negative.")
+    passages = (
+        own[at : at + PASSAGE]
+        for own in map(_sentences, texts)
+        for at in range(0, len(own), PASSAGE)
+    )
+    documents = _sample(passages, max_sentences, seed)
     if dimensions is not None:
         documents = [own for own in documents if len(own) > 1]
     sentences = [sentence for own in documents for sentence in own]
@@ -67,12 +84,12 @@ def fit_centroids(
     model = open_encoder(encoder)
     vectors = embed(model, sentences + [s for pair in pairs for s in pair], prompt, progress)
     vectors, paired = vectors[: len(sentences)], vectors[len(sentences) :]
-    mean, projection = np.zeros(vectors.shape[1]), np.eye(vectors.shape[1])
+    mean, projection = np.zeros(vectors.shape[1]), np.zeros((vectors.shape[1], 0))
     if dimensions is not None:
         groups = np.split(vectors, np.cumsum([len(own) for own in documents])[:-1])
         mean = vectors.mean(0)
         projection = directions(groups, paired[::2] - paired[1::2], dimensions, topic_weight)
-    centers = cluster(unit((vectors - mean) @ projection), n_clusters, seed)
+    centers = cluster(project(vectors, mean, projection), n_clusters, seed)
     probes, own = embed(model, PROBES, prompt), None if model is not encoder else model
     centroids = Centroids(_name(encoder), prompt, 0, mean, projection, centers, probes, model=own)
     return replace(centroids, margin=float(np.quantile(centroids.place(vectors)[1], 1 - clearing)))
@@ -116,7 +133,7 @@ def _sample(documents: Iterable[list[str]], limit: int, seed: int) -> list[list[
     size, share = 0, 1.0
     for document in filter(None, documents):
         if (ticket := draw()) < share:
-            kept.append((ticket, document[:limit]))
+            kept.append((ticket, document))
             size += len(kept[-1][1])
         while size > limit and len(kept) > 1:
             share *= 0.9

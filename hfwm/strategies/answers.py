@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from transformers import BatchEncoding
 
+from hfwm.hook.strategy import with_stop_criteria
 from hfwm.schemes.ksemstamp import KSemStamp
 from hfwm.schemes.watermark import Watermark
 from hfwm.strategies.sentence_sampler import SentenceSampler
@@ -53,6 +54,8 @@ def answer_ids(
         strategy = given.over(sampler) if given else sampler
         marks = {"watermarking_config": None, "custom_generate": strategy}
     settings = defaults | marks | {"tokenizer": tokenizer} | settings
+    if settings["custom_generate"] is not None:
+        settings = with_stop_criteria(model, tokenizer, settings)
     rows = model.generate(**inputs, **settings)[:, start:].tolist()
     ends = settings.get("eos_token_id", model.generation_config.eos_token_id)
     ends = set(torch.tensor([] if ends is None else ends).flatten().tolist())

@@ -65,19 +65,12 @@ class BestOfN:
     def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:
         self._last.rankings = []
         call = Call(model, input_ids, **arguments)
-        streamer = getattr(self.sampler, "streamer", None) or call.streamer
-        try:
-            if streamer and streamer is not call.streamer:
-                streamer.put(input_ids.cpu())
+        with call.streaming(getattr(self.sampler, "streamer", None)) as put:
             self._last.rankings = self._rank(call)
-            output = call.output([list(ranking.best.ids) for ranking in self.rankings])
-            if streamer:
-                for tokens in getattr(output, "sequences", output).T[input_ids.shape[1] :].cpu():
-                    streamer.put(tokens)
-            return output
-        finally:
-            if streamer:
-                streamer.end()
+            answers = [list(ranking.best.ids) for ranking in self.rankings]
+            for token in input_ids.new_tensor(answers[0])[:, None]:
+                put(token)
+            return call.output(answers)
 
     def _rank(self, call: Call) -> list[Ranking]:
         if self.n > 1:

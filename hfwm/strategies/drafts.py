@@ -12,6 +12,8 @@ from hfwm.vocabulary import as_text
 
 # Tokens decoded ahead of a sentence, since a token's text can depend on those before it.
 LEAD_IN = 8
+# What a character decodes to while it lacks bytes. Some tokenizers give it for its neighbours too.
+PARTIAL = "\ufffd"
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Drafts:
         if previous is not None and previous.sentence is not None:
             reach = len(previous.tokens) + LEAD_IN
             while True:
-                self.window = answer[-reach:]
+                self.window = self._last(answer, reach)
                 self.known = len(self._decode([]))
                 self.boundary = self.known - previous.overhang
                 self.start = self.boundary - len(previous.sentence)
@@ -74,10 +76,13 @@ class Drafts:
 
     def _cut(self, tokens: list[int], stopped: bool) -> Draft | None:
         """The draft, once these tokens show where its sentence ends."""
-        text = self._decode(tokens)
-        # The end of the text closes a sentence as a space does. Whether the answer does end
+        text = as_text(self.tokenizer, self.window + tokens)
+        if text.endswith(PARTIAL) and not stopped:
+            return None
+        text = text.removesuffix(PARTIAL)
+        # The end of the text closes a sentence as a blank line does. Whether the answer does end
         # there is then decided afresh, by the next sentence's first candidate.
-        shown = text + " " * (tokens[-1] in self.call.end_ids)
+        shown = text + "\n\n" * (tokens[-1] in self.call.end_ids)
         start, end = self.start, sentence_end(shown, self.start)
         moves_boundary = bool(self.window) and end not in (None, self.boundary)
         if self.window and end == self.boundary:
@@ -91,14 +96,22 @@ class Drafts:
             return Draft(list(tokens), text[self.known :], rest, 0, True, False)
         # What came after the sentence only showed that it was over.
         kept = len(tokens)
-        while kept > 1 and (shorter := self._decode(tokens[: kept - 1])).startswith(text[:end]):
-            text, kept = shorter, kept - 1
+        for length in range(kept - 1, 0, -1):
+            if (shorter := self._decode(tokens[:length])).startswith(text[:end]):
+                text, kept = shorter, length
+            elif not shorter.endswith(PARTIAL):
+                break
         sentence, ends_answer = text[start:end].lstrip(), stopped and kept == len(tokens)
         overhang = len(text) - end
         return Draft(
             tokens[:kept], text[self.known :], sentence, overhang, ends_answer, moves_boundary
         )
 
+    def _last(self, answer: list[int], count: int) -> list[int]:
+        """That many tokens, or up to three more, so as to begin on a whole character."""
+        windows = [answer[-length:] for length in range(count, count + 4)]
+        whole = (own for own in windows if not as_text(self.tokenizer, own).startswith(PARTIAL))
+        return next(whole, windows[0])
+
     def _decode(self, tokens: list[int]) -> str:
-        # A character that is still missing bytes may yet turn out to be anything.
-        return as_text(self.tokenizer, self.window + tokens).removesuffix("\ufffd")
+        return as_text(self.tokenizer, self.window + tokens).removesuffix(PARTIAL)

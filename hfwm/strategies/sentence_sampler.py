@@ -1,5 +1,6 @@
 """k-SemStamp's rejection loop."""
 
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,6 +16,12 @@ from hfwm.strategies.drafts import Draft, Drafts
 from hfwm.strategies.judge import Judge
 from hfwm.vocabulary import open_tokenizer
 
+Put = Callable[[Tensor], None]
+
+
+def _ignore(_: object) -> None:
+    pass
+
 
 class SentenceSampler:
     """Marks text with `KSemStamp`, as `generate(..., custom_generate=sampler)`.
@@ -26,9 +33,6 @@ class SentenceSampler:
             forks its cache. The text has the same law.
         streamer: Gets each sentence when it is accepted. So does `generate`'s own `streamer=`.
         on_candidate: Called with each `Candidate` as it is judged, and again if it is taken later.
-
-    Attributes:
-        traces: For each answer of the latest call, every candidate up to those taken.
     """
 
     def __init__(
@@ -50,22 +54,26 @@ class SentenceSampler:
         self.sem, self.tokenizer = sem.ready(), open_tokenizer(tokenizer)
         self.batch_size, self.recompute = batch_size, recompute
         self.streamer, self.on_candidate = streamer, on_candidate or _ignore
-        self.traces: list[SentenceTrace] = []
+        self._last = threading.local()
+
+    @property
+    def traces(self) -> list[SentenceTrace]:
+        """For each answer of this thread's last call, every candidate up to those taken."""
+        return getattr(self._last, "traces", [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A model saved under `apply` holds its sampler, and traces show the valid clusters.
+        return {name: value for name, value in vars(self).items() if name != "_last"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _last=threading.local())
 
     def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:
         call = Call(model, input_ids, **arguments)
-        streamer = self.streamer or call.streamer
-        try:
-            if streamer and len(input_ids) > 1:
-                raise ValueError("A streamer takes one answer at a time.")
-            if streamer and streamer is not call.streamer:
-                streamer.put(input_ids.cpu())
-            return call.output(self.answers(call, call.copies, streamer))
-        finally:
-            if streamer:
-                streamer.end()
+        with call.streaming(self.streamer) as put:
+            return call.output(self.answers(call, call.copies, put))
 
-    def answers(self, call: Call, copies: int, streamer: Any = None) -> list[list[int]]:
+    def answers(self, call: Call, copies: int, put: Put = _ignore) -> list[list[int]]:
         """`copies` answers to each prompt, one after another, since their sentences differ."""
         call.require_sampling("SentenceSampler")
         prompts = call.prompts()
@@ -74,16 +82,14 @@ class SentenceSampler:
         provenance = self.sem.provenance | call.provenance
         answers, traces = [], []
         for row in range(len(prompts.ids) * copies):
-            answer, steps = self._write(call, prompts.fork([row // copies]), streamer)
+            answer, steps = self._write(call, prompts.fork([row // copies]), put)
             answers.append(answer)
             traces.append(SentenceTrace(tuple(steps), provenance))
             _warn_if_unmarked(steps)
-        self.traces = traces
+        self._last.traces = traces
         return answers
 
-    def _write(
-        self, call: Call, prefix: Rows, streamer: Any
-    ) -> tuple[list[int], list[SentenceStep]]:
+    def _write(self, call: Call, prefix: Rows, put: Put) -> tuple[list[int], list[SentenceStep]]:
         judge, draft = Judge(self.sem), None
         answer: list[int] = []
         steps = []
@@ -96,8 +102,7 @@ class SentenceSampler:
             answer += draft.tokens
             tokens = prefix.ids.new_tensor([draft.tokens])
             prefix.extend(tokens)
-            if streamer:
-                streamer.put(tokens.cpu())
+            put(tokens)
         return answer, steps
 
     def _rounds(
@@ -163,7 +168,3 @@ def _warn_if_unmarked(steps: list[SentenceStep]) -> None:
             "marked. Raise the temperature or max_trials, or fit centroids to this kind of text.",
             stacklevel=2,
         )
-
-
-def _ignore(candidate: Candidate) -> None:
-    pass
