@@ -29,7 +29,7 @@ def address(tokenizer, word_ids, centroids, tmp_path):
     with torch.no_grad():
         model.lm_head.weight *= 0.3
         model.lm_head.bias[:], model.lm_head.bias[word_ids] = -99, 0
-        model.lm_head.bias[tokenizer.encode(".")] = 1.8
+        model.lm_head.bias[tokenizer.encode(".")] = 2.3
     model.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     centroids.save(tmp_path / "centroids.json")
@@ -101,6 +101,8 @@ def kirchenbauer(page):
         )
     choose(page, "stage", "2. Sampling")
     sees(page, left="plain random draw", right="δ = 2 takes green")
+    set_number(page, "δ", 99)
+    sees(page, right="δ = 10 takes green")
     set_number(page, "δ", 9)
     sees(page, right=re.compile(r"δ = 9 takes green from \d+% to 100%"))
     choose(page, "stage", "3. Result")
@@ -131,7 +133,7 @@ def test_every_stage_of_the_three_methods(open_tab, address, sem):
     sees(page, limits="does not mean that a person wrote the text")
     page.get_by_label("Prompt").fill(ATTACK)
     page.get_by_role("button", name="Sampling").click()
-    set_number(page, "New tokens", 140)
+    set_number(page, "New tokens", 180)
     page.get_by_label("Key", exact=True).fill(str(KEY))
     page.get_by_role("button", name="Run", exact=True).click()
     walks = {"Kirchenbauer": kirchenbauer, "k-SemStamp": k_semstamp, "TextSeal": textseal}
@@ -145,8 +147,10 @@ def test_every_stage_of_the_three_methods(open_tab, address, sem):
 
         choose(page, "stage", "4. Edit")
         rows, editor = page.locator("#right-scores tbody tr"), page.locator("#right-side textarea")
-        expect(rows.filter(has_text="Watermarked")).to_contain_text([method])
         expect(rows).to_contain_text(list(walks))
+        expect(rows.filter(has_text="Watermarked")).to_contain_text([method])
+        expect(editor).to_be_visible()
+        expect(page.locator("#knobs")).to_be_hidden()
         run = json.loads(download(page, "Export run").read_text())
         assert (run["prompt"], run["text"]) == (ATTACK, editor.input_value())
         assert hfwm.retrace(run, hfwm.load(download(page, "Save key"))).text == run["text"]

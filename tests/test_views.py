@@ -91,6 +91,7 @@ def test_a_view_has_the_verdict_the_reasons_the_regions_and_the_curve(detector, 
     assert underlined == result.text[region.start : region.end]
     assert [unit.running_z for unit in result.units][-1] == pytest.approx(result.z_score)
     assert "not mean that a person" in detector.detect(PROSE[:900]).html()
+    assert "This model has learned" in replace(result, test="radioactivity").html()
 
 
 def test_without_reveal_no_token_can_be_told_from_its_neighbours(wm):

@@ -12,6 +12,7 @@ MODELS = (
     "HuggingFaceTB/SmolLM2-360M-Instruct",
     "Qwen/Qwen2.5-0.5B-Instruct",
 )
+MAX_DELTA = 10
 PROMPT = "Write a short story about a lighthouse keeper who finds a message in a bottle."
 TITLE = "<h1>hfwm microscope</h1><p>See inside a text watermark.</p>"
 LIMITS = (
@@ -83,16 +84,18 @@ class Controls:
         self.method, self.stage = tabs("method", list(METHODS)), tabs("stage", list(STAGES))
         self.introduction = view("introduction")
         with gr.Row(elem_id="knobs"):
-            self.step = gr.Slider(1, 512, 1, step=1, label="Step", buttons=[])
-            self.delta = gr.Slider(0, 10, 2, step=0.25, label="δ", buttons=[], visible=False)
+            self.step = gr.Slider(1, 512, 1, step=1, label="Step", buttons=[], elem_id="step")
+            self.delta = gr.Slider(
+                0, MAX_DELTA, 2, step=0.25, label="δ", buttons=[], elem_id="delta"
+            )
             label = "Read with the model, which knows where the writer had a choice"
-            self.reader = gr.Checkbox(label=label, visible=False)
-        self.panes, self.editors, self.scores, self.editing = [], [], [], []
+            self.reader = gr.Checkbox(label=label, elem_id="reader")
+        self.panes, self.editors, self.scores = [], [], []
         with gr.Row(equal_height=False):
             for side, label in (("left", "Unmarked text"), ("right", "Marked text")):
                 with gr.Column(min_width=400, elem_classes="side", elem_id=f"{side}-side"):
                     self.panes.append(view(side, script=PANE_SCRIPT))
-                    with gr.Column(visible=False) as editing:
+                    with gr.Column(elem_classes="editing"):
                         box = gr.Textbox(
                             label=label,
                             lines=7,
@@ -103,4 +106,3 @@ class Controls:
                         )
                         self.scores.append(view(f"{side}-scores"))
                     self.editors.append(box)
-                    self.editing.append(editing)

@@ -56,12 +56,21 @@ class Focus:
     reader: bool
 
 
-def family(method: str) -> str:
+def _family(method: str) -> str:
     return "list" if is_listed(method) else "sentences" if method == SENTENCES else "numbers"
 
 
 def introduction(method: str, stage: str) -> str:
-    return f"<p>{(*INTRODUCTIONS[family(method)], EDITING)[STAGES.index(stage)]}</p>"
+    """It also names the controls that belong to the stage, which the style sheet then shows."""
+    by_token, words = method != SENTENCES, (*INTRODUCTIONS[_family(method)], EDITING)
+    controls = {
+        "step": by_token and stage in (KEY, SAMPLING),
+        "delta": is_listed(method) and stage == SAMPLING,
+        "reader": by_token and stage == RESULT,
+        "editors": stage == EDIT,
+    }
+    shown = " ".join(name for name, belongs in controls.items() if belongs)
+    return f'<p data-with="{shown}">{words[STAGES.index(stage)]}</p>'
 
 
 def steps(study: Study, method: str) -> tuple[int, int]:

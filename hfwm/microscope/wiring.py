@@ -9,7 +9,7 @@ from typing import Any
 import gradio as gr
 
 from hfwm.microscope import stages
-from hfwm.microscope.controls import Controls
+from hfwm.microscope.controls import MAX_DELTA, Controls
 from hfwm.microscope.job import Opener
 from hfwm.microscope.study import BASELINE, Setup
 from hfwm.microscope.visitor import Visitor
@@ -63,10 +63,10 @@ def wire(page: gr.Blocks, ui: Controls, opener: Opener, centroids: Any) -> None:
 
     moved = [page.load, ui.method.change, ui.stage.change]
     knobs: list[Any] = [ui.step, ui.delta, ui.reader]
-    gr.on(moved, arrange, [ui.method, ui.stage], [ui.introduction, *knobs, *ui.editing], **AT_ONCE)
+    gr.on(moved, stages.introduction, [ui.method, ui.stage], ui.introduction, **AT_ONCE)
     changes = [*moved, ui.status.change, *(knob.change for knob in knobs)]
     focus = [visitor, ui.method, ui.stage, ui.step, token, ui.delta, ui.reader]
-    gr.on([*changes, token.change], draw, focus, ui.panes, **AT_ONCE)
+    gr.on([*changes, token.change], draw, focus, ui.panes, preprocess=False, **AT_ONCE)
     gr.on([pane.click for pane in ui.panes], pick, None, [ui.step, token], **QUIETLY)
     for editor, scores in zip(ui.editors, ui.scores, strict=True):
         edits = [editor.change, ui.stage.change, ui.status.change]
@@ -86,19 +86,12 @@ def shown_to_visitor() -> Iterator[None]:
         raise gr.Error(str(error), print_exception=False) from None
 
 
-def arrange(method: str, stage: str) -> list[Any]:
-    family = stages.family(method)
-    shown = (
-        family != "sentences" and stage in (stages.KEY, stages.SAMPLING),
-        family == "list" and stage == stages.SAMPLING,
-        family != "sentences" and stage == stages.RESULT,
-        *[stage == stages.EDIT] * 2,
-    )
-    return [stages.introduction(method, stage), *(gr.update(visible=own) for own in shown)]
-
-
-def draw(visitor: Visitor, method: str, *rest: Any) -> list[str]:
-    focus = stages.Focus(method, *rest)
+def draw(
+    visitor: Visitor, method: str, stage: str, step: Any, token: Any, delta: Any, reader: bool
+) -> list[str]:
+    # Half-typed numbers come here too, where Gradio's own check would answer with an error.
+    step, delta = max(1, int(step or 1)), min(max(0, delta or 0), MAX_DELTA)
+    focus = stages.Focus(method, stage, step, token, delta, reader)
     return [stages.pane(visitor.study, name, focus) for name in (BASELINE, method)]
 
 

@@ -49,12 +49,19 @@ def detection_html(result: Detection, reveal: bool, whole: bool) -> str:
 
 def verdict(result: Detection) -> str:
     mark = f"the {result.scheme} mark of key {result.key_fingerprint}"
+    sign = "No sign" if result.p_value > 0.05 else "Too weak a sign"
+    odds = f"scores this high {_odds(result.log10_p)}"
     words = {
-        "watermarked": f"This text carries {mark}. Text written without the key scores this high "
-        f"{_odds(result.log10_p)}.",
-        "not_detected": f"No sign of {mark}. That does not mean that a person wrote the text.",
+        "watermarked": f"This text carries {mark}. Text written without the key {odds}.",
+        "not_detected": f"{sign} of {mark}. That does not mean that a person wrote the text.",
         "inconclusive": f"Too little text to tell whether it carries {mark}.",
     }
+    if result.test == "radioactivity":
+        words = {
+            "watermarked": f"This model has learned {mark}. A model that never saw it {odds}.",
+            "not_detected": f"{sign} that this model has learned {mark}.",
+            "inconclusive": f"Too little text to tell whether this model has learned {mark}.",
+        }
     figures = (
         f"p = {format_p(result.log10_p)} · z = {result.z_score:.1f} · "
         f"{result.n_scored:,} {result.unit}s scored · {result.test} test · "
