@@ -1,5 +1,6 @@
 """Marking and reading on a GPU, as users do."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -46,6 +47,21 @@ def test_beams_drafts_and_threads(model):
     with ThreadPoolExecutor(4) as pool:
         batches = pool.map(lambda rows: write(model, wm, num_return_sequences=rows), [1, 3, 2, 4])
         assert all(detected(wm, batch) for batch in batches)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_sentences_and_best_of_n(novelist, sem, tokenizer, dtype):
+    model, wm = copy.deepcopy(novelist), hfwm.TextSeal(KEY)
+    model.lm_head._forward_hooks.clear()
+    bias = novelist.lm_head(torch.zeros(16)).detach().to("cuda", dtype)
+    model.to("cuda", dtype).lm_head.register_forward_hook(lambda _, __, out: 0.3 * out + bias)
+    sampler = hfwm.SentenceSampler(sem, tokenizer)
+    for own in (None, sampler):
+        best = hfwm.BestOfN(tokenizer, lambda completions: [*map(len, completions)], 2, sampler=own)
+        text = tokenizer.decode(write(model, wm, n=200, custom_generate=best)[0])
+        assert len(text) == max(len(answer.text) for answer in best.rankings[0].candidates)
+        assert hfwm.Detector(wm, tokenizer).detect(text).is_watermarked
+    assert hfwm.Detector(sem, fpr=0.01).detect(text).is_watermarked
 
 
 def test_kirchenbauer_without_a_bias_gives_the_unmarked_tokens(model):

@@ -1,4 +1,4 @@
-"""Hou et al. (2024): a mark in the meaning of each sentence, which rewording tends to keep."""
+"""Hou et al. (2024): a mark in what each sentence means, and not in its tokens."""
 
 import os
 from collections.abc import Sequence
