@@ -58,7 +58,7 @@ def work_through(
     workers: int | None,
     n_rows: int | None = None,
 ) -> Counter[str]:
-    spread: Any = partial(on_cluster, address=scheduler)
+    spread: Any = partial(on_cluster, address=scheduler or "")
     if not scheduler:
         job.opened()
         # A model has every core or the GPU to itself, and neither survives a fork.

@@ -41,7 +41,8 @@ def new_watermark(scheme: str, settings: list[str]) -> Any:
     """The scheme of that name, with a new key and these NAME=VALUE parameters."""
     from hfwm.schemes import SCHEMES, KSemStamp
 
-    by_name = {kind.name: kind for kind in (*SCHEMES, KSemStamp)}
+    kinds: list[Any] = [*SCHEMES, KSemStamp]
+    by_name = {kind.name: kind for kind in kinds}
     kind = by_name.get(scheme.lower().replace("-", "").replace("_", ""))
     if kind is None:
         raise ValueError(f"Unknown scheme {scheme!r}. Choose from: {', '.join(by_name)}.")

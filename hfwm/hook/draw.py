@@ -113,7 +113,7 @@ def in_place_of_origins(
     layout = torch.zeros(max(dealt.values()) * batch, dtype=torch.long)
     layout[places] = torch.arange(len(places))
     results = []
-    for index in layout.split(batch):
+    for index in torch.split(layout, batch):
         result = function(rows.ids[index], None if scores is None else scores[index])
         # A criterion may answer for all rows with one bool.
         results.append(torch.as_tensor(result).expand(batch) if scores is None else result)

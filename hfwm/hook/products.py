@@ -45,5 +45,6 @@ def _weights_first(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
 
 @cache
 def _is_mkl_on_amd() -> bool:
-    processor = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
-    return torch.backends.mkl.is_available() and "AMD" in processor
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)
+    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
+    return has_mkl and "AMD" in capabilities().get("cpu_name", "")

@@ -54,7 +54,7 @@ class Rows:
             self._has_learned_prompt() or not self._attends_only()
         )
         if tokens.shape[1] > 1 and in_turn:
-            for column in tokens.split(1, dim=1):
+            for column in torch.split(tokens, 1, dim=1):
                 self.logits()
                 self.extend(column)
             return

@@ -30,7 +30,7 @@ def read_prompt(tokenizer: Any, ids: list[int]) -> tuple[Prompt, str]:
     turns = _glue(tokenizer, "user", "assistant", "user")
     if len(turns) == 4 and all(turns[1:3]):
         head, to_assistant, to_user, tail = turns
-        openings = [(head, "user", ())]
+        openings: list[tuple[str, str, tuple[str, ...]]] = [(head, "user", ())]
         if len(system := _glue(tokenizer, "system", "user")) == 3 and system[1]:
             openings.append((system[0], "system", (system[1],)))
         for opening, role, after_system in openings:

@@ -86,9 +86,8 @@ class RewardModel:
         return self.model(**inputs).logits[:, 0].float().cpu()
 
     def _fit(self, chat: Chat, answer: str) -> dict[str, list[int]]:
-        while (
-            excess := len((row := self._encode(chat, answer))["input_ids"]) - self.max_length
-        ) > 0:
+        while len((row := self._encode(chat, answer))["input_ids"]) > self.max_length:
+            excess = len(row["input_ids"]) - int(self.max_length)
             if len(chat) > 1:
                 later = (i for i, message in enumerate(chat) if i and message["role"] == "user")
                 chat = chat[next(later, -1) :]
