@@ -131,3 +131,16 @@ def test_broken_logits_still_leave_no_law_to_draw_from(scheme, settings):
     scores[1, 77], scores[2] = torch.nan, -torch.inf
     out = by_kernel(scheme(KEY).processor(0, **settings), torch.arange(30).view(3, 10), scores)
     assert out.softmax(1).isnan().any(1).tolist() == [False, True, True]
+
+
+def test_the_first_use_check_passes_and_catches_a_wrong_filter():
+    from hfwm.hook import kernel_check, kernels
+
+    device, right = torch.device("cpu" if INTERPRETED else "cuda"), kernels.survivors
+    with np.errstate(all="ignore"):
+        kernel_check.check(device)
+        with (
+            patch.object(kernels, "survivors", lambda s, t, k, p, m: right(s, t, k, 0.8, m)),
+            pytest.raises(RuntimeError, match="other tokens"),
+        ):
+            kernel_check.check(device)

@@ -32,6 +32,7 @@ def _kernels_work(device: torch.device) -> bool:
         return False
     try:
         kernels().check(device)
+        import_module("hfwm.hook.kernel_check").check(device)
     except Exception as error:  # no C compiler, no headers, a card too old: each fails its own way
         warnings.warn(
             f"hfwm's GPU kernels cannot run here, so marking takes a slower path. {error!r}",

@@ -1,0 +1,24 @@
+"""Tries the filter and repeat kernels on the user's own card, before they are trusted with text."""
+
+import torch
+from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+from hfwm.hook import kernels
+from hfwm.hook.candidates import Candidates
+
+
+def check(device: torch.device) -> None:
+    """Raise unless they keep what transformers' filters keep on the CPU, and find a repeat."""
+    scores = 4 * torch.randn(4, 20_011, generator=torch.Generator().manual_seed(0), device="cpu")
+    for top_k in (50, 0):
+        expected = TopKLogitsWarper(top_k or scores.shape[1])(None, scores / 0.5)
+        expected = TopPLogitsWarper(0.9)(None, expected)
+        tokens, logits = kernels.survivors(scores.to(device), 0.5, top_k, 0.9, None)
+        found = logits if tokens is None else Candidates(tokens, logits).spread(scores.shape[1])
+        if not found.cpu().equal(expected):
+            raise RuntimeError("The filter kernel keeps other tokens than the CPU.")
+
+    answers = torch.tensor([[1, 2, 3, 1, 2], [1, 2, 3, 4, 5]], device=device)
+    plain = torch.zeros(2, 64, device=device)
+    if kernels.restore_repeats(answers, 2, plain, plain + 1).sum(1).tolist() != [0, 64]:
+        raise RuntimeError("The repeat kernel finds other repeats than the CPU.")
