@@ -12,7 +12,8 @@ from hfwm.evaluation.report import Arm
 from hfwm.evaluation.writing import Answers, undisturbed
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import TokenScheme
-from hfwm.strategies.answers import Prompt, as_text
+from hfwm.strategies.answers import Prompt
+from hfwm.vocabulary import as_text
 
 DESCRIPTION = ("scheme", "parameters", "key_fingerprint", "test", "caveat")
 

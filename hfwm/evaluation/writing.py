@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from hfwm.schemes.watermark import Watermark, require
-from hfwm.strategies.answers import Prompt, answer_ids, as_text
+from hfwm.strategies.answers import Prompt, answer_ids
+from hfwm.vocabulary import as_text
 
 
 class Answers(NamedTuple):

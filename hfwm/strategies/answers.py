@@ -10,7 +10,7 @@ from hfwm.hook.strategy import with_stop_criteria
 from hfwm.schemes.ksemstamp import KSemStamp
 from hfwm.schemes.watermark import Watermark
 from hfwm.strategies.sentence_sampler import SentenceSampler
-from hfwm.vocabulary import as_text as as_text
+from hfwm.vocabulary import as_text
 
 # The user's words, or a list of chat messages.
 Prompt = str | list[dict[str, Any]]
