@@ -13,7 +13,7 @@ def check(device: torch.device) -> None:
     for top_k in (50, 0):
         expected = TopKLogitsWarper(top_k or scores.shape[1])(None, scores / 0.5)
         expected = TopPLogitsWarper(0.9)(None, expected)
-        tokens, logits = kernels.survivors(scores.to(device), 0.5, top_k, 0.9, None)
+        tokens, logits = kernels.survivors(scores.to(device), 0.5, top_k, 0.9, 0.0)
         found = logits if tokens is None else Candidates(tokens, logits).spread(scores.shape[1])
         if not found.cpu().equal(expected):
             raise RuntimeError("The filter kernel keeps other tokens than the CPU.")
