@@ -23,6 +23,11 @@ def open_tokenizer(tokenizer: Any) -> Any:
     return tokenizer
 
 
+def lasting_name(name: str) -> str:
+    """For a file to hold. A relative folder would mean something else wherever it is opened."""
+    return os.path.realpath(name) if name and os.path.isdir(name) else name  # noqa: PTH112
+
+
 def as_text(tokenizer: Any, ids: list[int]) -> str:
     # Tidying the spaces would change the tokens, which carry the mark.
     return tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
@@ -42,11 +47,7 @@ class TokenizerPin:
 
     @classmethod
     def of(cls, tokenizer: Any) -> "TokenizerPin":
-        name = tokenizer.name_or_path
-        # A relative folder would mean something else wherever the file is opened next.
-        if name and os.path.isdir(name):  # noqa: PTH112
-            name = os.path.realpath(name)
-        return cls(name, fingerprint(tokenizer))
+        return cls(lasting_name(tokenizer.name_or_path), fingerprint(tokenizer))
 
     def open(self) -> Any:
         try:

@@ -47,11 +47,7 @@ class Checker:
         self.test = _choose_test(scheme, reader, test)
         self.log_tried = math.log(n_tried)
         self.spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
-        self.provenance = {
-            "scheme": scheme.name,
-            "parameters": scheme.parameters,
-            "hash": scheme.hash_name,
-            "key_fingerprint": scheme.fingerprint,
+        self.provenance = scheme.provenance | {
             "watermarks_tried": n_tried,
             "tokenizer": tokenizer and tokenizer.name_or_path,
             "tokenizer_fingerprint": tokenizer and fingerprint(tokenizer),

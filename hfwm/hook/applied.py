@@ -1,5 +1,6 @@
 """`wm.apply`: a watermark kept in a model's generation config."""
 
+from abc import ABC, abstractmethod
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -12,18 +13,40 @@ NO_CONTINUOUS_BATCHING = (
 )
 
 
-class Applied:
-    """The handle that `apply` returns."""
+class Handle(ABC):
+    """What `apply` returns."""
 
+    @abstractmethod
+    def remove(self) -> None:
+        """Take this watermark off, which uncovers any that was applied before it."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def model_of(target: Any) -> Any:
+    model = target if hasattr(target, "generate") else getattr(target, "model", None)
+    if not hasattr(model, "generate"):
+        raise _not_a_writer(target)
+    return model
+
+
+def _not_a_writer(target: Any) -> TypeError:
+    return TypeError(
+        f"apply needs a model or pipeline that generates text, not {type(target).__name__}."
+    )
+
+
+class Applied(Handle):
     def __init__(self, scheme: Scheme, target: Any) -> None:
-        model: Any = target if hasattr(target, "generate") else getattr(target, "model", None)
         # Some models, such as BLIP, leave generating to an inner one that has its own config.
-        parts = model.modules() if hasattr(model, "generate") else ()
+        parts = model_of(target).modules()
         self._parts = [part for part in parts if vars(part).get("generation_config") is not None]
         if not self._parts:
-            raise TypeError(
-                f"apply needs a model or pipeline that generates text, not {type(target).__name__}."
-            )
+            raise _not_a_writer(target)
         self._token = object()
         for part in self._parts:
             if part not in _KEEPERS:
@@ -33,7 +56,6 @@ class Applied:
             _KEEPERS[part].install(part)
 
     def remove(self) -> None:
-        """Take this watermark off, which uncovers any that was applied before it."""
         while self._parts:
             part = self._parts.pop()
             keeper = _KEEPERS[part]
@@ -41,12 +63,6 @@ class Applied:
             keeper.install(part)
             if not keeper.schemes:
                 _KEEPERS.pop(part).hook.remove()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
 
 class _Keeper:

@@ -10,9 +10,10 @@ from torch import Tensor
 from transformers.generation import logits_process as stock
 
 from hfwm.hook.candidates import Candidates
+from hfwm.hook.filters import Filters
 from hfwm.hook.frames import UnlessProbed
 from hfwm.hook.marker import Marker
-from hfwm.hook.placement import STOCK_FILTERS, Vacancy, _take_over
+from hfwm.hook.placement import STOCK_FILTERS, Vacancy, take_over
 from hfwm.hook.rows import Rows
 
 REMEMBER_STEPS = (
@@ -52,9 +53,9 @@ class Draw:
             start = len(self.first)
             while start and type(self.first[start - 1]) in STOCK_FILTERS:
                 start -= 1
-            self.filters, others = _take_over(self.first[start:])
+            self.filters, others = take_over(self.first[start:])
             if others:
-                self.filters, start = _take_over([])[0], len(self.first)
+                self.filters, start = Filters(), len(self.first)
             del self.first[start:]
 
     def scores(self, rows: Rows) -> Tensor:

@@ -61,7 +61,7 @@ def place(scheme: Scheme, call: GenerateCall, tokenizer: Any, scheme_type: type)
     start = stop
     while start and is_own_filter(processors[start - 1], call):
         start -= 1
-    filters, others = _take_over(processors[start:stop])
+    filters, others = take_over(processors[start:stop])
 
     spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
     marker = Marker(scheme, call.prompt_length, filters, spans, call.encoder_ids)
@@ -78,7 +78,7 @@ def is_own_filter(processor: Any, call: GenerateCall) -> bool:
     return type(processor) in STOCK_FILTERS and all(processor is not p for p in call.given)
 
 
-def _take_over(filters: list[Any]) -> tuple[Filters, list[Any]]:
+def take_over(filters: list[Any]) -> tuple[Filters, list[Any]]:
     """Our version of the leading filters, and those that have to stay."""
     settings = {}
     for stock_type, name in REPLACEABLE.items():

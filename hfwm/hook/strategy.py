@@ -1,10 +1,12 @@
 """`sem.apply`: a decoding strategy kept on one model object, since no config can hold one."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from transformers import StopStringCriteria
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
+
+from hfwm.hook.applied import Handle, model_of
 
 
 class NotAProcessor(ABC):
@@ -23,15 +25,9 @@ class NotAProcessor(ABC):
 BaseWatermarkingConfig.register(NotAProcessor)
 
 
-class AppliedStrategy:
-    """The handle that `apply` returns."""
-
+class AppliedStrategy(Handle):
     def __init__(self, strategy: Any, target: Any) -> None:
-        model: Any = target if hasattr(target, "generate") else getattr(target, "model", None)
-        if not hasattr(model, "generate"):
-            raise TypeError(
-                f"apply needs a model or pipeline that generates text, not {type(target).__name__}."
-            )
+        model = model_of(target)
         if hasattr(model, "get_base_model"):  # which outlives a PEFT wrapper that is merged away
             model = model.get_base_model()
         self.strategy = strategy
@@ -40,17 +36,10 @@ class AppliedStrategy:
         self._generate.strategies.append(strategy)
 
     def remove(self) -> None:
-        """Take this watermark off, which uncovers any that was applied before it."""
         if self.strategy in self._generate.strategies:
             self._generate.strategies.remove(self.strategy)
             if not self._generate.strategies:
                 self._generate.restore()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
 
 class _Generate:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hfwm.vocabulary import as_text
+
 # The most tokens that a character, or a run of them that never ends cleanly, may hold back.
 LONGEST_WAIT = 16
 
@@ -13,9 +15,7 @@ def spell(tokenizer: Any, ids: Sequence[int]) -> list[str]:
         return [f"{token} " for token in ids]
 
     def decode(start: int, stop: int) -> str:
-        return tokenizer.decode(
-            ids[start:stop], skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
+        return as_text(tokenizer, list(ids[start:stop]))
 
     # A token's spelling can depend on the one before, so each is decoded behind a lead.
     pieces, lead, done = [""] * len(ids), 0, 0

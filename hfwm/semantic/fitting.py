@@ -21,6 +21,7 @@ from hfwm.semantic.centroids import (
 from hfwm.semantic.encoder import DEFAULT_ENCODER, embed, open_encoder
 from hfwm.semantic.sentences import split
 from hfwm.stats.tails import Floats
+from hfwm.vocabulary import lasting_name
 
 MIN_SENTENCES_PER_CLUSTER = 10
 # A longer document changes its topic, and counts as several of this many sentences.
@@ -145,5 +146,4 @@ def _sample(documents: Iterable[list[str]], limit: int, seed: int) -> list[list[
 def _name(encoder: Any) -> str:
     if not isinstance(encoder, str | os.PathLike):
         encoder = getattr(getattr(encoder, "tokenizer", None), "name_or_path", "")
-    # A relative folder would mean something else wherever the file is opened next.
-    return os.path.realpath(encoder) if os.path.isdir(encoder) else os.fspath(encoder)  # noqa: PTH112
+    return lasting_name(os.fspath(encoder))
