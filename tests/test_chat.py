@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import hfwm
 from hfwm.hook.marker import Marker
+from hfwm.hook.repeats import occurs, occurs_on_device
 from hfwm.spans import Spans
 from tests.helpers import KEY, detected, generate, random_ids
 
@@ -19,6 +20,16 @@ def marks(wm, prompt, answer, tokenizer=None):
     scores = torch.zeros(1, 1024)
     processor = wm.processor(len(prompt), tokenizer=tokenizer)
     return not processor(torch.tensor([prompt + answer]), scores).equal(scores)
+
+
+@given(st.lists(st.integers(0, 2), max_size=20), st.integers(1, 4), st.booleans(), st.randoms())
+def test_both_searches_for_a_context_agree_with_a_plain_one(history, width, skips, random):
+    context = random.choices(range(3), k=width)
+    skipped = [skips and random.random() < 0.5 for _ in history[width - 1 :]]
+    expected = any(history[at:][:width] == context and not s for at, s in enumerate(skipped))
+    rows = [torch.tensor([row], dtype=torch.long) for row in (context, history)]
+    rows.append(torch.tensor([skipped], dtype=torch.bool) if skips else None)
+    assert occurs(*rows).tolist() == occurs_on_device(*rows).tolist() == [expected]
 
 
 def test_all_searches_the_prompt_and_single_turn_does_not():

@@ -12,6 +12,8 @@ from transformers.generation.logits_process import LogitsProcessor
 
 from hfwm.hook.candidates import Candidates
 from hfwm.hook.filters import Filters
+from hfwm.hook.quick_draw import quick_to_draw
+from hfwm.hook.repeats import occurs
 from hfwm.prf import gpu
 from hfwm.spans import MAX_DELIMITER_LENGTH, Pairs, Spans
 from hfwm.stats.entropy import log_probs_and_entropy
@@ -53,9 +55,12 @@ class Marker(LogitsProcessor):
     filters: Filters = field(default_factory=Filters)
     spans: Spans | None = None
     encoder_ids: Tensor | None = None
+    # Whether `generate` only draws from the scores, so that no user ever holds a `QuickToDraw`.
+    feeds_draw: bool = False
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        return self.candidates(input_ids, scores).spread(scores.shape[1])
+        scores = self.candidates(input_ids, scores).spread(scores.shape[1])
+        return quick_to_draw(scores) if self.feeds_draw else scores
 
     def candidates(self, input_ids: Tensor, scores: Tensor) -> Candidates:
         """The marked law to draw from, without the tokens that are ruled out."""
@@ -112,26 +117,15 @@ class Marker(LogitsProcessor):
         if scheme.deduplicate_contexts != "none":
             whole_chat = scheme.deduplicate_contexts == "all"
             start = 0 if whole_chat else self.prompt_length
-            seen = _occurrences(contexts, input_ids[:, start:])[:, :-1]
-            if skipped is not None:
-                # A skipped span used no keyed numbers, so its contexts are still fresh.
-                seen &= ~skipped[:, start + scheme.context_width : -1]
-            yield seen.any(1)
+            # A skipped span used no keyed numbers, so its contexts are still fresh.
+            fresh = None if skipped is None else skipped[:, start + scheme.context_width : -1]
+            yield occurs(contexts, input_ids[:, start:-1], fresh)
             if whole_chat and self.encoder_ids is not None:
                 copies = len(scores) // len(self.encoder_ids)
                 prompts = self.encoder_ids.to(scores.device).repeat_interleave(copies, 0)
-                yield _occurrences(contexts, prompts).any(1)
+                yield occurs(contexts, prompts)
         if scheme.min_entropy is not None:
             yield log_probs_and_entropy(scores)[1] <= scheme.min_entropy
-
-
-def _occurrences(contexts: Tensor, history: Tensor) -> Tensor:
-    """[rows, places], true where the row's context starts at that place in its history."""
-    places = max(0, history.shape[1] - contexts.shape[1] + 1)
-    found = torch.ones(len(history), places, dtype=torch.bool, device=history.device)
-    for offset in range(contexts.shape[1]):
-        found &= history[:, offset : offset + places] == contexts[:, offset, None]
-    return found
 
 
 class LoopMarker(LogitsProcessor):

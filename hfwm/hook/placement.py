@@ -64,7 +64,8 @@ def place(scheme: Scheme, call: GenerateCall, tokenizer: Any, scheme_type: type)
     filters, others = take_over(processors[start:stop])
 
     spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
-    marker = Marker(scheme, call.prompt_length, filters, spans, call.encoder_ids)
+    feeds_draw = call.config.do_sample and not call.config.output_scores
+    marker = Marker(scheme, call.prompt_length, filters, spans, call.encoder_ids, feeds_draw)
     if scheme.early_bias is not None or not others:
         replacement = [marker, *others]
     else:
