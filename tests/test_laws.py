@@ -7,6 +7,7 @@ from scipy import stats
 
 import hfwm
 from hfwm.hook.filters import Filters
+from hfwm.schemes.dipmark import _order
 from tests.helpers import DISTORTION_FREE, KEY, ROUTES, SCHEMES, fixed_law, generate, keys
 
 LOGITS = torch.tensor([2.0, 1.7, 1.5, 1.2, 1.0, 0.8, 0.3, 0.0, -1.0, -2.0])
@@ -107,3 +108,19 @@ def test_the_first_tokens_are_sampled_plainly(wm):
     for length in range(wm.context_width):
         out = wm.processor(5, top_k=9)(torch.arange(5 + length).expand(2, -1), scores)
         assert out.equal(Filters(top_k=9)(None, scores))
+
+
+def test_dipmark_orders_a_wide_row_as_a_stable_sort_does():
+    uniforms = (torch.randint(1, 999, (3, 70_000)) / 1000).float()  # with many ties
+    assert _order(uniforms).equal(uniforms.argsort(dim=1, stable=True))
+
+
+def test_textseal2_runs_the_race_of_its_formula():
+    wm, contexts = hfwm.TextSeal2(KEY), torch.arange(800).view(200, 4)
+    tokens, logits = torch.arange(5000).expand(200, -1), 3 * torch.randn(200, 5000)
+    torch.manual_seed(0)
+    winners = wm.reweight(contexts, tokens, logits).argmax(1)
+    torch.manual_seed(0)
+    a, b = (torch.special.ndtri(u.double()) for u in wm.both_uniforms(contexts, tokens))
+    z = wm.rho * (a + b) / 2**0.5 + (1 - wm.rho**2) ** 0.5 * torch.randn_like(logits)
+    assert winners.equal((logits - (-torch.special.log_ndtr(z)).log()).argmax(1))

@@ -85,9 +85,14 @@ def word(state: Any, token: Any, k0: Any, k1: Any) -> Any:
 @numba.njit(cache=True, nogil=True)
 def _hash_on_cpu(halves: Any, contexts: Any, tokens: Any, shift: int, out: Any) -> None:
     """`halves` and `tokens` have a row for each context, or one row for all."""
-    if len(halves) == 1 and (contexts.shape[1], tokens.shape) == (4, (len(contexts), 1)):
-        # Detection, at the usual width. Spelled out like this, it is vectorized across rows.
+    width = contexts.shape[1]
+    if len(halves) == 1 and tokens.shape == (len(contexts), 1) and width in (1, 4):
+        # Detection and selfhash. With the width spelled out, they are vectorized across rows.
         (k0, k1), c, own, flat = halves[0], contexts.ravel(), tokens.ravel(), out.ravel()
+        if width == 1:
+            for row in range(len(flat)):
+                flat[row] = word(absorb((c[row],), k0, k1), own[row], k0, k1) >> shift
+            return
         for row in range(len(flat)):
             state = absorb((c[4 * row], c[4 * row + 1], c[4 * row + 2], c[4 * row + 3]), k0, k1)
             flat[row] = word(state, own[row], k0, k1) >> shift

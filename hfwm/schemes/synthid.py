@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from hfwm.hook.candidates import in_cache
 from hfwm.prf import gpu, philox
 from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.schemes.watermark import require
@@ -40,7 +42,8 @@ class SynthID(TokenScheme):
         probs, words = logits.softmax(1), philox.words(self.hash_key, contexts, tokens).int()
         if gpu.serves(probs):
             return gpu.kernels().each_row(tournament, probs, words, self.depth).log()
-        return tournament(probs, words, self.depth).log()
+        rounds = zip(in_cache(probs), in_cache(words), strict=True)
+        return torch.cat([tournament(*rows, self.depth) for rows in rounds]).log_()
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
         words = philox.words(self.hash_key, contexts, tokens)

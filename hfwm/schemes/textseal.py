@@ -65,10 +65,13 @@ class TextSeal2(TwoKeyScheme):
         require(0 < self.rho <= 1, "rho must be above 0 and at most 1.")
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        a, b = map(torch.special.ndtri, self.both_uniforms(contexts, tokens))
-        fresh = torch.randn_like(logits)
-        z = self.rho * (a + b) / math.sqrt(2) + math.sqrt(1 - self.rho**2) * fresh
-        return only_winner(logits, -(-torch.special.log_ndtr(z)).log())
+        # erfinv(2u - 1) is u's normal score over √2. torch's ndtri and log_ndtr are far slower.
+        a, b = (u.mul_(2).sub_(1).erfinv_() for u in self.both_uniforms(contexts, tokens))
+        fresh = torch.randn_like(logits).mul_(math.sqrt(1 - self.rho**2))
+        # Further down, a clock would round to infinity.
+        z = fresh.add_(a.add_(b), alpha=self.rho).clamp_(min=-5)
+        clocks = z.mul_(math.sqrt(0.5)).erfc_().mul_(-0.5).log1p_().neg_()  # -ln Φ(z)
+        return only_winner(logits, clocks.log_().neg_())
 
     def uniforms(self, contexts: Ids, tokens: Ids) -> list[Floats]:
         return [fuse(*self.both_uniforms(contexts, tokens))]
