@@ -1,7 +1,7 @@
-"""A faster order for the matrix products of a few rows, where torch's own is slow.
+"""Faster matrix products, where torch's own are slow.
 
-On AMD processors MKL takes up to twice as long over `rows @ weight.T` as over `weight @ rows.T`,
-and that product is most of a decoding step.
+torch multiplies in float32 with MKL, which on AMD processors takes twice as long as the oneDNN
+that torch also holds. Those products are most of a forward pass.
 """
 
 from collections.abc import Callable
@@ -14,37 +14,36 @@ from torch import Tensor
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
-FEW_ROWS = range(2, 17)  # with more, turning the result back costs what was saved
+SMALLEST_WEIGHT = 2**16  # below this, the trip to oneDNN's tensors and back costs more
 
 
-def fast_products(model: Any, rows: int) -> AbstractContextManager[Any]:
-    """A context for one forward pass. It holds for this thread only, and changes no model."""
-    pays = rows in FEW_ROWS and _is_mkl_on_amd()
-    if pays and model.device.type == "cpu" and model.dtype == torch.float32:
-        return WeightsFirst()
+def fast_products(model: Any) -> AbstractContextManager[Any]:
+    """A context for forward passes. It holds for this thread only, and changes no model."""
+    is_plain = model.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    if is_plain and model.device.type == "cpu" and _is_mkl_on_amd():
+        return OneDnnProducts()
     return nullcontext()
 
 
-class WeightsFirst(TorchFunctionMode):
+class OneDnnProducts(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         # `types` lists tensor subclasses, such as quantized weights, which have their own products.
-        if function is linear and len(args) == 3 and not types:
-            return _weights_first(*args)
+        if function is linear and len(args) == 3 and not types and _pays(args[1]):
+            inputs, weight, bias = args
+            outputs = linear(inputs.to_mkldnn(), weight).to_dense()
+            return outputs if bias is None else outputs.add_(bias)
         return function(*args, **kwargs) if kwargs else function(*args)
 
 
-def _weights_first(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    if len(rows) not in FEW_ROWS:
-        return linear(inputs, weight, bias)
-    outputs = torch.mm(weight, rows.T).T.contiguous().view(*inputs.shape[:-1], -1)
-    return outputs if bias is None else outputs.add_(bias)
+def _pays(weight: Tensor) -> bool:
+    is_plain = weight.is_cpu and weight.dtype == torch.float32 and weight.layout == torch.strided
+    return is_plain and weight.numel() >= SMALLEST_WEIGHT and not torch.compiler.is_compiling()
 
 
 @cache
 def _is_mkl_on_amd() -> bool:
     capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)
-    has_mkl = torch.backends.mkl.is_available()  # type: ignore[no-untyped-call]
-    return has_mkl and "AMD" in capabilities().get("cpu_name", "")
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    return has_both and "AMD" in capabilities().get("cpu_name", "")

@@ -1,5 +1,6 @@
 """Sequences being continued, with what the model has computed of them."""
 
+from contextlib import nullcontext
 from copy import copy, deepcopy
 from typing import Any, Self
 
@@ -24,12 +25,14 @@ class Rows:
     Attributes:
         ids: [rows, length], prompts included.
         origins: For each row, the row of `generate`'s batch that it continues.
+        exact: Whether the logits must be `generate`'s to the last bit.
     """
 
     def __init__(self, model: Any, ids: Tensor, model_kwargs: dict[str, Any]) -> None:
         self.model, self.ids, self.kwargs = model, ids, dict(model_kwargs)
         self.origins = list(range(len(ids)))
         self.prompt_length = ids.shape[1]
+        self.exact = False
         self._logits: Tensor | None = None
         self._read: int | None = None  # how many of the ids the cache holds
 
@@ -40,7 +43,7 @@ class Rows:
     def logits(self) -> Tensor:
         """[rows, vocabulary], for the next token."""
         if self._logits is None:
-            with fast_products(self.model, len(self.ids)):
+            with nullcontext() if self.exact else fast_products(self.model):
                 logits = self._forward()
             # A view would keep a whole prompt's logits alive, and a CUDA graph reuses its output.
             is_own = logits.is_cpu and logits.nbytes == logits.untyped_storage().nbytes()

@@ -71,6 +71,7 @@ class Tracer:
     def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:
         call, processors = Call(model, input_ids, **arguments), arguments["logits_processor"]
         rows, steps = call.prompts(), []
+        rows.exact = True
         if len(input_ids) > 1 or call.config.prompt_lookup_num_tokens:
             raise ValueError("A trace follows one answer, token by token, without drafts.")
         marker = next((p for p in processors if isinstance(p, Marker)), None)
