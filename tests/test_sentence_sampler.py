@@ -15,7 +15,9 @@ from scipy import stats
 from tokenizers import Tokenizer, decoders, models
 
 import hfwm
+from hfwm.evaluation.edits import reword
 from hfwm.semantic.sentences import split
+from hfwm.strategies.answers import answers
 from tests.helpers import BOS, EOS, KEY, PAD, ROUTES, SCHEMES, TEXTS, fixed_law, generate, tiny
 from tests.test_decoding import MODELS
 from tests.test_sentences import CASES
@@ -269,3 +271,19 @@ def test_the_token_routes_name_the_right_ones(sem, route):
 def test_decoding_without_a_choice_is_refused(novelist, sampler, settings):
     with pytest.raises(ValueError, match="Pass"):
         write(novelist, sampler, **settings)
+
+
+def test_what_hfwm_writes_with_another_mark_or_none_sets_apply_aside(novelist, sem, tokenizer):
+    def written():
+        torch.manual_seed(0)
+        best = hfwm.BestOfN(tokenizer, lambda completions: [*map(len, completions)], n=2)
+        settings = {"max_new_tokens": 60, "custom_generate": best}
+        return (
+            answers(novelist, tokenizer, ["Hello"], hfwm.TextSeal(KEY), **settings),
+            reword(["The work is licensed to you."], novelist, tokenizer, max_new_tokens=60),
+            hfwm.trace(novelist, tokenizer, "Hello", None, max_new_tokens=20).text,
+        )
+
+    expected = written()
+    with sem.apply(novelist, tokenizer):
+        assert written() == expected

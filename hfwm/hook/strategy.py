@@ -60,17 +60,22 @@ class _Generate:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         ours = self.strategies[-1]
-        given = kwargs.setdefault("custom_generate", ours)
-        if hasattr(given, "over"):
-            kwargs["custom_generate"] = given.over(ours)
-        elif given is not None and not isinstance(given, type(ours)):
-            raise ValueError(
-                "This custom_generate= would take the place of the sentence watermark, and leave "
-                "the text unmarked. Remove the watermark first."
-            )
-        if given is not None:
+        kwargs["custom_generate"] = combined(kwargs.get("custom_generate", ours), ours)
+        if kwargs["custom_generate"] is not None:
             kwargs = with_stop_criteria(self.model, ours.tokenizer, kwargs)
         return self.generate(*args, **kwargs)
+
+
+def combined(given: Any, sampler: Any) -> Any:
+    """The strategy to run where a call has its own, and a sentence sampler may be in force."""
+    if hasattr(given, "over"):
+        return given.over(sampler)
+    if given is None or sampler is None or isinstance(given, type(sampler)):
+        return given
+    raise ValueError(
+        "This custom_generate= would take the place of the sentence watermark, and leave "
+        "the text unmarked. Remove the watermark first."
+    )
 
 
 def with_stop_criteria(model: Any, tokenizer: Any, settings: dict[str, Any]) -> dict[str, Any]:

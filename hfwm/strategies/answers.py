@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import BatchEncoding
 
-from hfwm.hook.strategy import with_stop_criteria
+from hfwm.hook.strategy import combined, with_stop_criteria
 from hfwm.schemes.ksemstamp import KSemStamp
 from hfwm.schemes.watermark import Watermark
 from hfwm.strategies.sentence_sampler import SentenceSampler
@@ -47,14 +47,12 @@ def answer_ids(
             f"the model's {window}."
         )
     defaults = {"do_sample": True, "num_beams": 1, "pad_token_id": _pad_id(tokenizer)}
+    sampler = SentenceSampler(wm, tokenizer) if isinstance(wm, KSemStamp) else None
+    strategy = combined(settings.pop("custom_generate", None) or sampler, sampler)
     # Each None sets aside whatever `apply` has put on the model.
-    marks: dict[str, Any] = {"watermarking_config": wm, "custom_generate": None}
-    if isinstance(wm, KSemStamp):
-        sampler, given = SentenceSampler(wm, tokenizer), settings.pop("custom_generate", None)
-        strategy = given.over(sampler) if given else sampler
-        marks = {"watermarking_config": None, "custom_generate": strategy}
+    marks = {"watermarking_config": None if sampler else wm, "custom_generate": strategy}
     settings = defaults | marks | {"tokenizer": tokenizer} | settings
-    if settings["custom_generate"] is not None:
+    if strategy is not None:
         settings = with_stop_criteria(model, tokenizer, settings)
     rows = model.generate(**inputs, **settings)[:, start:].tolist()
     ends = settings.get("eos_token_id", model.generation_config.eos_token_id)

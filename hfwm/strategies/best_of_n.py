@@ -49,7 +49,7 @@ class BestOfN:
         self.tokenizer, self.n = open_tokenizer(tokenizer), int(n)
         self.reward = open_reward(reward, trust_remote_code=trust_remote_code) if n > 1 else None
         self.sampler, self.on_ranking = sampler, on_ranking
-        self._last = threading.local()
+        self._last, self._is_settled = threading.local(), False
 
     @property
     def rankings(self) -> list[Ranking]:
@@ -57,9 +57,13 @@ class BestOfN:
         return getattr(self._last, "rankings", [])
 
     def over(self, sampler: Any) -> Self:
-        """A twin that shares `rankings`, and writes with this sampler unless it has its own."""
+        """A twin that shares `rankings`, and writes with this sampler unless it has its own.
+
+        The first call settles it, so `over(None)` keeps out a sampler that `apply` would add.
+        """
         twin = copy(self)
-        twin.sampler = self.sampler or sampler
+        if not self._is_settled:
+            twin.sampler, twin._is_settled = self.sampler or sampler, True
         return twin
 
     def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -67,6 +67,10 @@ class Tracer:
     tokenizer: Any
     on_step: Callable[[TokenStep, Moment], object] | None = None
     traces: list[TokenTrace] = field(default_factory=list)
+
+    def over(self, sampler: Any) -> Self:
+        """A trace shows the watermark that it was given, and not one from `apply`."""
+        return self
 
     def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:
         call, processors = Call(model, input_ids, **arguments), arguments["logits_processor"]
