@@ -20,7 +20,7 @@ from common import (
 )
 
 import hfwm
-from hfwm.hook.filters import Filters
+from hfwm.sampling.filters import Filters
 from hfwm.schemes import SCHEMES
 
 VOCABULARY = 151_936

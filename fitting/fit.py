@@ -19,7 +19,7 @@ from hfwm.detection import replay
 from hfwm.detection.features import features
 from hfwm.detection.reader import N_RIVALS, Reading
 from hfwm.detection.selection import select
-from hfwm.hook.filters import Filters
+from hfwm.sampling.filters import Filters
 
 VERSION = 1
 RACES_PER_TOKEN, EPOCHS, BATCH = 24, 24, 512

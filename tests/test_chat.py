@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import hfwm
 from hfwm.hook.marker import Marker
-from hfwm.hook.repeats import occurs, occurs_on_device
+from hfwm.sampling.repeats import occurs, occurs_on_device
 from hfwm.spans import Spans
 from tests.helpers import KEY, detected, generate, random_ids
 

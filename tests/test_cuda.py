@@ -11,8 +11,9 @@ import pytest
 import torch
 
 import hfwm
-from hfwm.hook.candidates import Candidates
-from hfwm.prf import gpu, philox
+from hfwm import gpu
+from hfwm.prf import philox
+from hfwm.sampling.candidates import Candidates
 from hfwm.schemes.gumbel import gumbel_noise, only_winner
 from tests.helpers import BOS, KEY, ROOT, ROUTES, SCHEMES, detected, generate, tiny
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import hfwm
-from hfwm.hook.filters import Filters
+from hfwm.sampling.filters import Filters
 from tests.helpers import KEY
 
 SETTINGS = [

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import hfwm
-from hfwm.prf import gpu
+from hfwm import gpu
 from tests.helpers import KEY
 
 triton = pytest.importorskip("triton")

@@ -8,9 +8,10 @@ import pytest
 import torch
 
 import hfwm
-from hfwm.hook.filters import Filters
+from hfwm import gpu
 from hfwm.keys import Key
-from hfwm.prf import gpu, philox
+from hfwm.prf import philox
+from hfwm.sampling.filters import Filters
 from hfwm.schemes.gumbel import gumbel_noise, race
 from tests.helpers import KEY, keys
 
@@ -134,13 +135,13 @@ def test_broken_logits_still_leave_no_law_to_draw_from(scheme, settings):
 
 
 def test_the_first_use_check_passes_and_catches_a_wrong_filter():
-    from hfwm.hook import kernel_check, kernels
+    from hfwm.kernels import check, filtering
 
-    device, right = torch.device("cpu" if INTERPRETED else "cuda"), kernels.survivors
+    device, right = torch.device("cpu" if INTERPRETED else "cuda"), filtering.survivors
     with np.errstate(all="ignore"):
-        kernel_check.check(device)
+        check(device)
         with (
-            patch.object(kernels, "survivors", lambda s, t, k, p, m: right(s, t, k, 0.8, m)),
+            patch.object(filtering, "survivors", lambda s, t, k, p, m: right(s, t, k, 0.8, m)),
             pytest.raises(RuntimeError, match="other tokens"),
         ):
-            kernel_check.check(device)
+            check(device)

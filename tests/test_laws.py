@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 import hfwm
-from hfwm.hook.filters import Filters
+from hfwm.sampling.filters import Filters
 from hfwm.schemes.dipmark import _order
 from tests.helpers import DISTORTION_FREE, KEY, ROUTES, SCHEMES, fixed_law, generate, keys
 

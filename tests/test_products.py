@@ -4,8 +4,8 @@ import pytest
 import torch
 import transformers as hf
 
-from hfwm.hook import products
-from hfwm.hook.products import OneDnnProducts
+from hfwm import products
+from hfwm.products import OneDnnProducts
 from tests.helpers import tiny
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")

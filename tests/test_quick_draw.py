@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hfwm
-from hfwm.hook import marker, quick_draw
-from hfwm.hook.quick_draw import quick_to_draw
+from hfwm.hook import marker
+from hfwm.sampling import quick_draw
+from hfwm.sampling.quick_draw import quick_to_draw
 from tests.helpers import BOS, KEY, ROUTES, generate
 
 

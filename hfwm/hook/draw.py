@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from transformers.generation import logits_process as stock
 
-from hfwm.hook.candidates import Candidates
-from hfwm.hook.filters import Filters
 from hfwm.hook.frames import UnlessProbed
 from hfwm.hook.marker import Marker
 from hfwm.hook.placement import STOCK_FILTERS, Vacancy, take_over
 from hfwm.hook.rows import Rows
+from hfwm.sampling.candidates import Candidates
+from hfwm.sampling.filters import Filters
 
 REMEMBER_STEPS = (
     stock.SynthIDTextWatermarkLogitsProcessor,

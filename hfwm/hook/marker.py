@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from transformers.generation.logits_process import LogitsProcessor
 
-from hfwm.hook.candidates import Candidates
-from hfwm.hook.filters import Filters
-from hfwm.hook.quick_draw import quick_to_draw
-from hfwm.hook.repeats import occurs
-from hfwm.prf import gpu
+from hfwm import gpu
+from hfwm.sampling.candidates import Candidates
+from hfwm.sampling.filters import Filters
+from hfwm.sampling.quick_draw import quick_to_draw
+from hfwm.sampling.repeats import occurs
 from hfwm.spans import MAX_DELIMITER_LENGTH, Pairs, Spans
 from hfwm.stats.entropy import log_probs_and_entropy
 
@@ -97,7 +97,7 @@ class Marker(LogitsProcessor):
         only_repeats = not self.spans and scheme.min_entropy is None
         if only_repeats and scheme.deduplicate_contexts == "single_turn" and gpu.serves(scores):
             answers = input_ids[:, self.prompt_length :]
-            return partial(gpu.kernels("hook").restore_repeats, answers, scheme.context_width)
+            return partial(gpu.kernels().restore_repeats, answers, scheme.context_width)
         reasons = list(self._reasons_for_plain(input_ids, scores))
         plain = reduce(torch.logical_or, reasons) if reasons else None
         if plain is None or (plain.is_cpu and not plain.any()):

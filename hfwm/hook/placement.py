@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 from transformers.generation import logits_process as stock
 
-from hfwm.hook.filters import Filters
 from hfwm.hook.frames import GenerateCall, UnlessProbed
 from hfwm.hook.marker import LoopMarker, Marker, Scheme
+from hfwm.sampling.filters import Filters
 from hfwm.spans import Spans
 
 # The filters that `Filters` can replace, in the order that it runs them.

@@ -11,9 +11,9 @@ from transformers.generation.logits_process import LogitsProcessor
 
 from hfwm.hook import frames
 from hfwm.hook.applied import NO_CONTINUOUS_BATCHING, Applied
-from hfwm.hook.filters import Filters
 from hfwm.hook.marker import LoopMarker, Marker, Scheme
 from hfwm.hook.placement import Vacancy, is_own_filter, place
+from hfwm.sampling.filters import Filters
 from hfwm.spans import Spans
 
 

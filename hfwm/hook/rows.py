@@ -10,7 +10,7 @@ from transformers.cache_utils import DynamicCache, DynamicLayer
 from transformers.generation.utils import ALL_CACHE_NAMES
 from transformers.utils import ModelOutput
 
-from hfwm.hook.products import fast_products
+from hfwm.products import fast_products
 
 # Models that learn where a token stands from `position_ids` and the attention mask alone.
 BRANCHING = {"gemma", "gpt2", "gpt_neox", "llama", "mistral", "olmo2", "qwen2", "qwen3", "smollm3"}

@@ -14,8 +14,8 @@ from numba.extending import overload, register_jitable
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hfwm import gpu
 from hfwm.keys import Key
-from hfwm.prf import gpu
 
 NAME = "philox4x32-10-v1"
 MASK = 0xFFFFFFFF

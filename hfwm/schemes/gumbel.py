@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hfwm.hook.candidates import in_cache
+from hfwm import gpu
 from hfwm.keys import Key
-from hfwm.prf import gpu, philox
+from hfwm.prf import philox
+from hfwm.sampling.candidates import in_cache
 from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.stats.laws import Exponential
 from hfwm.stats.tails import Floats

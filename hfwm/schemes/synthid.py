@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hfwm.hook.candidates import in_cache
-from hfwm.prf import gpu, philox
+from hfwm import gpu
+from hfwm.prf import philox
+from hfwm.sampling.candidates import in_cache
 from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.schemes.watermark import require
 from hfwm.stats.laws import Binomial

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hfwm.hook.candidates import NARROW, Candidates, in_cache, largest, suits_numpy
-from hfwm.prf import gpu
+from hfwm import gpu
+from hfwm.sampling.candidates import NARROW, Candidates, in_cache, largest, suits_numpy
 
 # (tokens, logits) -> logits
 Bias = Callable[[Tensor, Tensor], Tensor]
@@ -45,7 +45,7 @@ class Filters:
         if (top_k or top_p < 1 or self.min_p) and gpu.serves(scores):
             scores = bias(*Candidates.everything(scores)) if bias else scores
             settings = self.temperature, top_k, top_p, self.min_p
-            tokens, logits = gpu.kernels("hook").survivors(scores, *settings)
+            tokens, logits = gpu.kernels().survivors(scores, *settings)
             return Candidates.everything(logits) if tokens is None else Candidates(tokens, logits)
         candidates = self._shortlist(scores, bias, most)
         if top_p < 1:

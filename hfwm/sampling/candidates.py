@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hfwm.prf import gpu
+from hfwm import gpu
 
 GROUP = 32
 # Rows up to this wide are cheaper to carry whole than to pack.
@@ -51,7 +51,7 @@ class Candidates(NamedTuple):
             _pack(arrays[0], dropped, columns.numpy(), logits.numpy())
         else:
             kept = self.logits.masked_fill(dropped, -np.inf)
-            top = gpu.kernels("hook").survivors(kept, 1, width, 1, 0) if gpu.serves(kept) else None
+            top = gpu.kernels().survivors(kept, 1, width, 1, 0) if gpu.serves(kept) else None
             columns, logits = top or largest(kept, width)
         return Candidates(self.tokens.gather(1, columns), logits)
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hfwm.hook.candidates import in_cache, suits_numpy
+from hfwm.sampling.candidates import in_cache, suits_numpy
 
 SOFTMAX = (torch.nn.functional.softmax, torch.softmax, Tensor.softmax)
 MULTINOMIAL = (torch.multinomial, Tensor.multinomial)

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr
 
-from hfwm.prf.triton_tools import Value, by_rows, launch, own_row
+from hfwm.kernels.tools import Value, by_rows, launch, own_row
 
 # The host cannot ask how many tokens tie at the top-k cut, so it leaves this much room.
 ROOM = 1024

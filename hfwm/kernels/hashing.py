@@ -12,9 +12,9 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr
 
+from hfwm.kernels.tools import Value, by_rows, launch, own_row, shared
 from hfwm.keys import Key
 from hfwm.prf import philox
-from hfwm.prf.triton_tools import Value, by_rows, launch, own_row, shared
 
 absorb, four_words, pick, word, to_uniform = map(
     shared, (philox.absorb, philox.four_words, philox.pick, philox.word, philox.to_uniform)
@@ -147,11 +147,3 @@ def each_row(rule: Callable[..., Any], probs: Tensor, words: Tensor, setting: in
     inputs = probs.contiguous(), words.contiguous(), size, shared(rule), setting
     block = NARROW if size <= NARROW else WIDE
     return launch(_each_row, (rows,), probs.new_empty(probs.shape), *inputs, block, warps=8)
-
-
-def check(device: torch.device) -> None:
-    """Raise unless this Triton compiles the hash for this card, and gets the CPU's words."""
-    key, ids = Key(0x243F6A8885A308D3), torch.arange(2 * NARROW).view(2, -1)
-    words = hash_tokens(key, ids[:, :4].to(device), ids.to(device), torch.int64)
-    if not words.cpu().equal(philox.words(key, ids[:, :4], ids)):
-        raise RuntimeError("The hash kernel gives other words than the CPU.")

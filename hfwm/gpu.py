@@ -18,9 +18,9 @@ def serves(tensor: Tensor) -> bool:
 
 
 @cache
-def kernels(package: str = "prf") -> Any:
-    """That package's kernels. Importing them imports Triton, so it waits for the first use."""
-    return import_module(f"hfwm.{package}.kernels")
+def kernels() -> Any:
+    """Importing them imports Triton, so it waits for the first use."""
+    return import_module("hfwm.kernels")
 
 
 @cache
@@ -32,7 +32,6 @@ def _kernels_work(device: torch.device) -> bool:
         return False
     try:
         kernels().check(device)
-        import_module("hfwm.hook.kernel_check").check(device)
     except Exception as error:  # no C compiler, no headers, a card too old: each fails its own way
         warnings.warn(
             f"hfwm's GPU kernels cannot run here, so marking takes a slower path. {error!r}",
