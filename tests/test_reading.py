@@ -10,6 +10,7 @@ import hfwm
 from hfwm.detection import replay
 from hfwm.detection.reader import TOKENS_PER_PASS, Reader
 from hfwm.detection.selection import select
+from hfwm.vocabulary import open_tokenizer
 from tests.helpers import (
     BOS,
     KEY,
@@ -143,6 +144,14 @@ def test_empty_and_short_texts_are_inconclusive(wm, model, tokenizer):
         detector.locate(""),
     ]
     assert {result.verdict for result in results} == {"inconclusive"}
+
+
+def test_a_reader_takes_its_own_tokenizer_as_given(model, tokenizer, tmp_path, monkeypatch):
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path)
+    given = open_tokenizer(tmp_path)
+    monkeypatch.delattr("hfwm.detection.reader.open_tokenizer")
+    assert Reader(tmp_path, given).tokenizer is given
 
 
 def test_a_reader_is_opened_by_name_and_must_share_the_vocabulary(

@@ -16,13 +16,13 @@ from hfwm.detection.reader import Reader, Reading
 from hfwm.detection.replay import ReplayEvidence, fitted_score
 from hfwm.detection.selection import Selection, select
 from hfwm.detection.units import explainer, spelled
+from hfwm.detection.verdicts import Verdicts, provenance
 from hfwm.results.detection import Detection, Region, Unit
 from hfwm.schemes.base import TokenScheme
 from hfwm.schemes.gumbel import RaceScheme
 from hfwm.spans import Spans
 from hfwm.stats.tails import Floats
 from hfwm.version import __version__
-from hfwm.vocabulary import fingerprint
 
 LOCALIZERS = {"posterior": posterior, "cover": cover}
 CAVEAT = (
@@ -43,17 +43,15 @@ class Checker:
         n_tried: int,
     ) -> None:
         scheme.secret.reveal()
-        self.scheme, self.tokenizer, self.fpr, self.index = scheme, tokenizer, fpr, index
+        self.scheme, self.tokenizer, self.fpr = scheme, tokenizer, fpr
         self.test = _choose_test(scheme, reader, test)
         self.log_tried = math.log(n_tried)
         self.spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
-        self.provenance = scheme.provenance | {
-            "watermarks_tried": n_tried,
-            "tokenizer": tokenizer and tokenizer.name_or_path,
-            "tokenizer_fingerprint": tokenizer and fingerprint(tokenizer),
-            "reader": reader.name if reader else None,
-            "versions": _versions(self.test),
-        }
+        source = provenance(
+            scheme, n_tried, _versions(self.test), tokenizer, reader.name if reader else None
+        )
+        caveat = CAVEAT if scheme.depends_on_key else None
+        self.verdicts = Verdicts(self.test, fpr, index, caveat, source)
 
     def detect(self, documents: list[Document], reading: Reading | None) -> list[Detection]:
         selection, evidence = self._gather(documents, reading)
@@ -71,7 +69,7 @@ class Checker:
 
     def locate(self, document: Document, reading: Reading | None, method: str) -> Detection:
         selection, evidence = self._gather([document], reading)
-        log_p, regions = 0.0, []
+        log_p, regions = 0.0, tuple[Region, ...]()
         if n_scored := len(selection.rows):
             log_p, passages = LOCALIZERS[method](evidence, math.log(self.fpr) - self.log_tried)
             lasts = selection.rows[[stop - 1 for _, stop, _ in passages]]
@@ -81,7 +79,7 @@ class Checker:
             starts = document.spans(firsts)[:, 0].tolist()
             ends = document.spans(lasts)[:, 1].tolist()
             own_log10_p = (self._log10(own) for _, _, own in passages)
-            regions = list(map(Region, starts, ends, own_log10_p))
+            regions = tuple(map(Region, starts, ends, own_log10_p))
         score, z_score = (float(total[0]) for total in _totals(evidence, selection))
         explain = partial(explainer([document], selection, evidence), 0)
         return self._result(document, explain, log_p, score, z_score, n_scored, regions, method)
@@ -112,30 +110,22 @@ class Checker:
         score: float,
         z_score: float,
         n_scored: int,
-        regions: Any = (),
+        regions: tuple[Region, ...] = (),
         method: str | None = None,
     ) -> Detection:
-        log10_p = self._log10(log_p)
-        p_value = 10**log10_p
-        unflagged: Any = "inconclusive" if n_scored < self.scheme.min_scored else "not_detected"
-        text = document.given
-        return Detection(
-            verdict="watermarked" if p_value <= self.fpr else unflagged,
-            p_value=p_value,
-            log10_p=log10_p,
-            score=score,
-            z_score=z_score,
-            n_scored=n_scored,
-            test=self.test,
-            fpr=self.fpr,
-            regions=tuple(regions),
+        log10_p, text = self._log10(log_p), document.given
+        return self.verdicts.give(
+            10**log10_p,
+            log10_p,
+            score,
+            z_score,
+            n_scored,
+            could_tell=n_scored >= self.scheme.min_scored,
+            sha256=document.sha256,
+            explain=explain,
+            text=partial(spelled, document, self.tokenizer) if text is None else text,
+            regions=regions,
             localizer=method,
-            watermark_index=self.index,
-            caveat=CAVEAT if self.scheme.depends_on_key else None,
-            text_sha256=document.sha256,
-            provenance=self.provenance,
-            _explain=explain,
-            _text=partial(spelled, document, self.tokenizer) if text is None else text,
         )
 
 

@@ -11,6 +11,7 @@ from hfwm.detection.documents import Document, encode
 from hfwm.detection.inputs import Source, groups, source, with_prompt
 from hfwm.detection.reader import Reader, Reading
 from hfwm.detection.sentences import SentenceChecker
+from hfwm.detection.verdicts import checked_fpr
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import TokenScheme
 from hfwm.schemes.ksemstamp import KSemStamp
@@ -49,11 +50,9 @@ class Detector:
             raise TypeError(
                 "Detector takes a watermark or a list of them. Open files by hfwm.load."
             )
-        if not 0 < fpr < 1:
-            raise ValueError("fpr must be between 0 and 1.")
         if test not in (None, *TESTS):
             raise ValueError(f"test must be one of {TESTS}.")
-        self.fpr, self._test = float(fpr), test
+        self.fpr, self._test = checked_fpr(fpr), test
         if all(isinstance(w, KSemStamp) for w in schemes) and (model is not None or test):
             raise ValueError("KSemStamp has one test, which takes no language model. Pass neither.")
         if tokenizer is None and test == "plain" and isinstance(model, str | os.PathLike):

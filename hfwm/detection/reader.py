@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hfwm.detection.inputs import Prompt
-from hfwm.models import open_model
+from hfwm.models import eval_mode, open_model
 from hfwm.stats.entropy import log_probs_and_entropy
 from hfwm.vocabulary import fingerprint, open_tokenizer
 
@@ -43,7 +43,7 @@ class Window(NamedTuple):
 
 class Reader:
     def __init__(self, model: Any, tokenizer: Any = None) -> None:
-        """`tokenizer` is the writer's. It serves if the model has none of its own."""
+        """`tokenizer` is the writer's. It serves if it is the model's, or the model has none."""
         self.model = model = open_model(model)
         if not hasattr(model, "generate") or model.config.is_encoder_decoder:
             raise TypeError(
@@ -52,7 +52,9 @@ class Reader:
         config = model.config.get_text_config()
         self.name = config.name_or_path or type(model).__name__
         self.vocabulary_size = config.vocab_size
-        self.tokenizer = self._own_tokenizer(config.name_or_path) or tokenizer
+        self.tokenizer = tokenizer
+        if getattr(tokenizer, "name_or_path", None) != config.name_or_path:
+            self.tokenizer = self._own_tokenizer(config.name_or_path) or tokenizer
         self.start_token = getattr(config, "bos_token_id", None) or 0
         limit = getattr(config, "max_position_embeddings", None) or TOKENS_PER_PASS
         self.window = min(limit, TOKENS_PER_PASS)
@@ -85,16 +87,11 @@ class Reader:
             np.empty((n, N_RIVALS), np.float32),
         )
         windows = sorted(self._windows(documents, prompts), key=lambda window: len(window.ids))
-        training = [module for module in self.model.modules() if module.training]
-        self.model.eval()
-        try:
+        with eval_mode(self.model):
             while windows:
                 size = max(1, TOKENS_PER_PASS // len(windows[-1].ids))
                 self._read_batch(windows[-size:], reading)
                 del windows[-size:]
-        finally:
-            for module in training:
-                module.training = True
         if np.isnan(reading.entropy).any():
             raise ValueError(f"The reader {self.name} gave NaN logits. Try it in float32.")
         return reading

@@ -10,6 +10,7 @@ import numpy as np
 from hfwm.detection.documents import encode, prepare
 from hfwm.detection.inputs import Source
 from hfwm.detection.units import lay_out
+from hfwm.detection.verdicts import Verdicts, provenance
 from hfwm.results.detection import Detection, Unit
 from hfwm.schemes.base import Ids
 from hfwm.schemes.ksemstamp import KSemStamp
@@ -30,17 +31,10 @@ class SentenceChecker:
         self, scheme: KSemStamp, tokenizer: Any, fpr: float, index: int, n_tried: int
     ) -> None:
         self.scheme, self.tokenizer = scheme.ready(), tokenizer
-        self.fpr, self.index, self.n_tried = fpr, index, n_tried
-        self.provenance = scheme.provenance | {
-            "watermarks_tried": n_tried,
-            "tokenizer": None,
-            "tokenizer_fingerprint": None,
-            "reader": None,
-            "versions": {
-                "hfwm": __version__,
-                "sentence-transformers": version("sentence-transformers"),
-            },
-        }
+        self.fpr, self.n_tried = fpr, n_tried
+        versions = {"hfwm": __version__, "sentence-transformers": version("sentence-transformers")}
+        source = provenance(scheme, n_tried, versions)
+        self.verdicts = Verdicts("exact", fpr, index, CAVEAT, source, unit="sentence")
 
     def detect(self, sources: list[Source]) -> list[Detection]:
         sources = [self._as_text(item) for item in sources]
@@ -66,31 +60,21 @@ class SentenceChecker:
         np.add.at(table, steps, 1)
         law = table_law(table[scheme.eligible].reshape(len(table), -1).tolist(), scheme.n_valid)
         p_value = min(1.0, self.n_tried * float(law[score:].sum() / law.sum()))
-        could_tell = n_scored >= MIN_SCORED and self.n_tried * law[-1] <= self.fpr
-        unflagged: Any = "not_detected" if could_tell else "inconclusive"
 
         chance = scheme.n_valid / scheme.eligible[0].sum()
         variance = n_scored * chance * (1 - chance)  # the paper's, as if steps never repeated
         if scheme.rule != "paper":
             variance = law @ (np.arange(len(law)) - n_scored * chance) ** 2
-        return Detection(
-            verdict="watermarked" if p_value <= self.fpr else unflagged,
-            p_value=p_value,
-            log10_p=math.log10(p_value),
-            score=float(score),
-            z_score=float((score - n_scored * chance) / math.sqrt(max(variance, 1e-12))),
-            n_scored=n_scored,
-            test="exact",
-            fpr=self.fpr,
-            regions=(),
-            localizer=None,
-            watermark_index=self.index,
-            caveat=CAVEAT,
-            text_sha256=sha256,
-            provenance=self.provenance,
-            unit="sentence",
-            _explain=partial(_units, spans, counted, hits, chance, variance),
-            _text=text,
+        return self.verdicts.give(
+            p_value,
+            math.log10(p_value),
+            float(score),
+            float((score - n_scored * chance) / math.sqrt(max(variance, 1e-12))),
+            n_scored,
+            could_tell=n_scored >= MIN_SCORED and self.n_tried * law[-1] <= self.fpr,
+            sha256=sha256,
+            explain=partial(_units, spans, counted, hits, chance, variance),
+            text=text,
         )
 
     def _as_text(self, item: Source) -> Source:

@@ -8,7 +8,8 @@ from typing import Any
 import regex
 
 from hfwm.evaluation.quality import runs
-from hfwm.evaluation.writing import checked_texts, undisturbed
+from hfwm.evaluation.writing import checked_texts
+from hfwm.models import eval_mode, seeded
 from hfwm.schemes.watermark import require
 from hfwm.semantic.sentences import split
 from hfwm.strategies.answers import answers
@@ -133,7 +134,7 @@ def reword(
     # Sentences differ in length, and in this loop those that have ended leave the batch.
     loop, new = BestOfN(tokenizer, n=1), {}
     settings = {"temperature": 0.7, "top_k": 50, "custom_generate": loop} | settings
-    with undisturbed(model, seed):
+    with seeded(model, seed), eval_mode(model):
         for at in range(0, len(sentences), batch_size):
             batch = sentences[at : at + batch_size]
             room = 8 + max(len(tokenizer.encode(sentence)) for sentence in batch) * 3 // 2

@@ -9,7 +9,8 @@ from hfwm.detection.detector import Detector
 from hfwm.evaluation import quality
 from hfwm.evaluation.estimates import Estimate, exponential, mean, rate
 from hfwm.evaluation.report import Arm
-from hfwm.evaluation.writing import Answers, undisturbed
+from hfwm.evaluation.writing import Answers
+from hfwm.models import eval_mode
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import TokenScheme
 from hfwm.strategies.answers import Prompt
@@ -88,7 +89,7 @@ class Measures:
         def surprisal(prompt: int, ids: tuple[int, ...]) -> float:
             return quality.surprisal(model, tokenizer, self.prompts[prompt], ids)
 
-        with undisturbed(model, 0):
+        with eval_mode(model):
             logs = [(p, surprisal(p, tuple(ids))) for p, ids in self._by_prompt(rows) if ids]
         return exponential(mean(logs, low=0))
 

@@ -1,12 +1,10 @@
 """Draws many answers from a model, and leaves the model and the random generators as they were."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-import torch
-
+from hfwm.models import eval_mode, seeded
 from hfwm.schemes.watermark import Watermark, require
 from hfwm.strategies.answers import Prompt, answer_ids
 from hfwm.vocabulary import as_text
@@ -60,7 +58,7 @@ def write(
     order = sorted(range(len(prompts)), key=lambda index: len(str(prompts[index])))
     ids: list[list[int]] = [[] for _ in prompts]
     tokens, start = 0, time.perf_counter()
-    with undisturbed(model, seed):
+    with seeded(model, seed), eval_mode(model):
         for at in reversed(range(0, len(order), batch_size)):
             batch = order[at : at + batch_size]
             rows = answer_ids(model, tokenizer, [prompts[i] for i in batch], wm, **settings)
@@ -71,22 +69,3 @@ def write(
             advance(len(rows))
     speed = tokens / (time.perf_counter() - start)
     return Answers(ids, [as_text(tokenizer, row) for row in ids], speed)
-
-
-@contextmanager
-def undisturbed(model: Any, seed: int) -> Iterator[None]:
-    """Turn dropout off and seed torch, and undo both afterwards."""
-    training = [module for module in model.modules() if module.training]
-    # `torch.manual_seed` would reach every GPU, also those of other processes.
-    devices = list({p.device for p in model.parameters() if p.device.type not in ("cpu", "meta")})
-    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cpu"):
-        torch.default_generator.manual_seed(seed)
-        for device in devices:
-            state = torch.Generator(device).manual_seed(seed).get_state()
-            torch.get_device_module(device).set_rng_state(state, device)
-        model.eval()
-        try:
-            yield
-        finally:
-            for module in training:
-                module.training = True

@@ -12,13 +12,13 @@ from transformers import GenerationConfig
 
 from hfwm.detection.detector import Detector
 from hfwm.keys import Key, KeyLike
-from hfwm.models import open_model
+from hfwm.models import open_model, seeded
 from hfwm.results.trace import FORMAT, FORMAT_VERSION
 from hfwm.schemes import SCHEMES, KSemStamp
 from hfwm.schemes.watermark import Watermark, require
 from hfwm.strategies.answers import Prompt, answer_ids
 from hfwm.strategies.sentence_sampler import SentenceSampler
-from hfwm.strategies.tracing import Tracer, borrowed_stream
+from hfwm.strategies.tracing import Tracer
 from hfwm.vocabulary import open_tokenizer
 
 MAX_FILE_BYTES = 2**28
@@ -49,8 +49,7 @@ def trace(
         strategy = SentenceSampler(wm, tokenizer, on_candidate=on_step)
     settings["max_new_tokens"] = max_new_tokens
     # Looking at a run must not change what the program draws afterwards.
-    with borrowed_stream(model.device):
-        torch.manual_seed(seed)
+    with seeded(model, seed):
         mark = None if by_sentence else wm
         answer_ids(model, tokenizer, [prompt], mark, custom_generate=strategy, **settings)
     found = strategy.traces[0]

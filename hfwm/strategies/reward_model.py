@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 
+from hfwm.models import device_and_dtype, eval_mode
 from hfwm.strategies.answers import Prompt
 from hfwm.strategies.chats import Chat, as_chat, as_words
 
@@ -65,14 +66,11 @@ class RewardModel:
         # A decoder finds each row's end by this id, and without one takes a row at a time.
         pad = self.model.config.get_text_config().pad_token_id
         size = 1 if pad is None else self.batch_size
-        rewards, was_training = torch.empty(len(rows)), self.model.training
-        self.model.eval()
-        try:
+        rewards = torch.empty(len(rows))
+        with eval_mode(self.model):
             for start in range(0, len(rows), size):
                 batch = order[start : start + size]
                 rewards[batch] = self._forward([rows[index] for index in batch], pad or 0)
-        finally:
-            self.model.train(was_training)
         return rewards.tolist()
 
     @torch.no_grad()
@@ -144,7 +142,7 @@ def _load(source: str, tokenizer: Any, trust_remote_code: bool) -> Any:
     from transformers import AutoModelForSequenceClassification
     from transformers.utils import find_adapter_config_file
 
-    device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
+    device, dtype = device_and_dtype()
     options = {"dtype": dtype, "trust_remote_code": trust_remote_code, "output_loading_info": True}
     if find_adapter_config_file(source) is None:
         model, report = AutoModelForSequenceClassification.from_pretrained(source, **options)

@@ -10,13 +10,8 @@ import numpy as np
 from transformers import TrainerCallback
 
 from hfwm.evaluation.measures import detector_for
-from hfwm.evaluation.writing import (
-    checked_prompts,
-    checked_settings,
-    checked_texts,
-    undisturbed,
-    write,
-)
+from hfwm.evaluation.writing import checked_prompts, checked_settings, checked_texts, write
+from hfwm.models import eval_mode, seeded
 from hfwm.schemes.watermark import require
 from hfwm.strategies.answers import Prompt
 from hfwm.strategies.rewards import open_reward
@@ -166,7 +161,7 @@ class WatermarkCallback(TrainerCallback):
         """Keep training's random numbers out of reach, also from a reward function."""
         python_state, numpy_state = random.getstate(), np.random.get_state()
         try:
-            with undisturbed(self.trainer.model, self.seed):
+            with seeded(self.trainer.model, self.seed), eval_mode(self.trainer.model):
                 yield
         finally:
             random.setstate(python_state)

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from hfwm.detection.detector import Detector
+from hfwm.detection.checker import Checker
 from hfwm.detection.documents import encode
 from hfwm.detection.inputs import groups
 from hfwm.detection.reader import N_RIVALS, Reader, Reading
 from hfwm.detection.selection import select
+from hfwm.detection.verdicts import checked_fpr
 from hfwm.evaluation.writing import checked_texts
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.schemes.watermark import require
-from hfwm.spans import Spans
 from hfwm.vocabulary import open_tokenizer
 
 
@@ -43,17 +43,19 @@ def radioactivity(
     check_scheme(wm)
     texts, tokenizer = checked_texts(texts, "texts"), open_tokenizer(tokenizer)
     require(texts, "radioactivity needs marked texts for the model to read.")
-    blank = Detector(wm, tokenizer, fpr=fpr).detect("")
+    fpr = checked_fpr(fpr)
+    if wm.pin:
+        wm.pin.check(tokenizer)
     reader = Reader(model, tokenizer)
     reader.check_vocabulary(tokenizer)
-    spans = Spans(wm.skip_between, tokenizer) if wm.skip_between else None
+    checker = Checker(wm, tokenizer, reader, "plain", fpr, index=0, n_tried=1)
 
     parts, digest = [], hashlib.sha256()
     for group in groups(texts, None, prompts):
         documents = encode(group, tokenizer)
         digest.update("".join(document.sha256 for document in documents).encode())
         ids = [document.ids for document in documents]
-        selection = select(wm, ids, spans, each_context_once=True)
+        selection = select(wm, ids, checker.spans, each_context_once=True)
         reading = reader.read(ids, [item.prompt for item in group])[selection.rows]
         parts.append((selection.contexts, _predictions(reading, selection.tokens)))
     contexts, predictions = map(np.concatenate, zip(*parts, strict=True))
@@ -69,20 +71,9 @@ def radioactivity(
             0.0, float(wm.null.log_tail(np.array([score]), np.array([n]))[0]) / math.log(10)
         )
         z_score = (score - n * wm.null.mean) / math.sqrt(n * wm.null.variance)
-    unflagged: Any = "inconclusive" if n < wm.min_scored else "not_detected"
-    return replace(
-        blank,
-        verdict="watermarked" if 10**log10_p <= fpr else unflagged,
-        p_value=10**log10_p,
-        log10_p=log10_p,
-        score=score,
-        z_score=z_score,
-        n_scored=n,
-        test="radioactivity",
-        text_sha256=digest.hexdigest(),
-        provenance=blank.provenance | {"reader": reader.name},
-        _explain=None,
-    )
+    verdicts = replace(checker.verdicts, test="radioactivity")
+    figures = 10**log10_p, log10_p, score, z_score, n
+    return verdicts.give(*figures, could_tell=n >= wm.min_scored, sha256=digest.hexdigest())
 
 
 def check_scheme(wm: Any) -> None:
