@@ -31,7 +31,7 @@ def run(monkeypatch, capsys, tmp_path):
 
     def run(*arguments, stdin=b""):
         monkeypatch.setattr("sys.argv", ["hfwm", *map(str, arguments)])
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(stdin))))
         with pytest.raises(SystemExit) as caught:
             main()
         return caught.value.code, *capsys.readouterr()
@@ -142,6 +142,9 @@ def test_demo(run, model_folder):
         (["detect", "-w", "bare.json"], "--tokenizer"),
         (["detect", "-w", "wm.json", "--fpr", "2"], "fpr"),
         (["detect", "-w", "wm.json", ".", "--show"], "bare.json: a watermark file"),
+        (["detect", "-w", "wm.json", "wm.json", "--show"], "wm.json: a watermark file"),
+        (["generate", "-w", "wm.json", "--model", "m", "typo.csv"], "no file of prompts"),
+        (["centroids", "fit", ".", "-o", "wm.json", "--overwrite"], "is an input"),
         (["detect", "-w", "wm.json", "-o", "out.xlsx"], ".parquet"),
         (["detect", "-w", "wm.json", "-o", "no/out.csv"], "does not exist"),
         (["detect", "-w", "wm.json", "-o", "out.csv", "--show"], "--show"),

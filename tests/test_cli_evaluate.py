@@ -5,6 +5,7 @@ import json
 import pytest
 
 import hfwm
+from hfwm.corpus.prompts import read_prompts
 from tests.helpers import KEY, PROSE
 from tests.test_cli import model_folder, run  # noqa: F401
 
@@ -45,6 +46,8 @@ def test_files_and_schemes_are_compared_and_saved(evaluate, model_folder, tmp_pa
     [
         ("p.txt", "\ufeffthe license\r\n\r\n any work\r\nleft out"),
         ("p.CSV", "\ufeffid;Prompt\r\n1;the license\r\n2;\r\n3;any work\r\n4;left out\r\n"),
+        ("p.md", "the license\nany work\n"),
+        ("p.jsonl", '{"text": "the license"}\n{"text": "any work"}\nleft out'),
     ],
 )
 def test_prompts_as_people_save_them(evaluate, monkeypatch, tmp_path, name, content):
@@ -53,6 +56,13 @@ def test_prompts_as_people_save_them(evaluate, monkeypatch, tmp_path, name, cont
         hfwm, "evaluate", lambda _, __, marks, prompts, **___: (len(marks), prompts)
     )
     assert evaluate("--limit", 2, prompts=name)[1] == "(3, ['the license', 'any work'])\n"
+
+
+def test_prompts_are_read_as_generate_reads_them(tmp_path):
+    chat = [{"role": "user", "content": "Hi"}]
+    (tmp_path / "a.jsonl").write_text(json.dumps({"prompt": chat}))
+    (tmp_path / "b.txt").write_bytes("one\u2028line\ntwo".encode())
+    assert read_prompts(tmp_path, None, None) == [chat, "one\u2028line", "two"]
 
 
 @pytest.mark.parametrize(

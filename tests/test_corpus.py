@@ -262,6 +262,12 @@ def test_a_file_of_prompts(run, marked, model_folder):
     run(*command, "prompts.jsonl", "-o", "out.jsonl")
     assert read("out.jsonl") == rows
     assert "checked 4: 4 watermarked" in run(*DETECT, "out.jsonl")[2]
+    checked = run(*DETECT, "out.jsonl")[1]
+    assert run(*DETECT, stdin=out.encode())[1] == checked.replace("out.jsonl", "-")
+    run(*command, "prompts.jsonl", "-o", "out.csv")
+    assert run(*DETECT, "out.csv")[1] == checked.replace("out.jsonl", "out.csv")
+    Path("one.md").write_text("One\nprompt")
+    assert json.loads(run(*command, "one.md")[1])["prompt"] == "One\nprompt"
     Path("prompts.txt").write_bytes(b"\xef\xbb\xbfOne\r\n\r\nTwo\r\n")
     run(*command, "prompts.txt", "-o", "out.parquet")
     assert [row["prompt"] for row in read("out.parquet")] == ["One", "Two"]

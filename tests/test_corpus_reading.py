@@ -13,6 +13,7 @@ from pyarrow import parquet
 from hfwm.corpus import read_columns, read_texts
 from hfwm.corpus.columns import Columns
 from hfwm.corpus.delimited import delimited
+from hfwm.corpus.formats import PLACE, Csv
 from hfwm.corpus.reading import Corpus
 
 TEXT = Columns((("text",),))
@@ -52,6 +53,13 @@ SAVED = {
     "tabs.tsv": table([("id", "text"), *ROWS], delimiter="\t", quoting=csv.QUOTE_ALL),
     "typed.csv": CSV.replace("id,", "id, ").replace("a,", "a, ").replace("007,", "007, "),
     "wider.csv": table([("", *row, "") for row in [("id", "text"), *ROWS]]),
+    "wrapped.csv": table([("id", "score\n(1-5)", "text"), *((i, 3, t) for i, t in ROWS)]),
+    "wrapped_last.csv": table([("id", "text", "a\nb", "c"), *((*row, 1, 2) for row in ROWS)]),
+    "commas.csv": table(
+        [["May, 2024"], ["id", "text", "a, b"], *((*row, 1) for row in ROWS)], delimiter=";"
+    ),
+    "low.csv": "\n" * 200 + CSV,
+    "inches.csv": CSV.replace("id,text", 'id,text,5"'),
     "packed.csv.gz": gzip.compress(CSV.encode(), mtime=0),
 }
 
@@ -114,6 +122,11 @@ def test_a_bad_row_is_reported_in_its_place(read, name, bad, cause, at):
     [
         ("a.csv", "id;kind;body\n1;text;x\n2;text;y\n", "'id', 'kind', 'body'"),
         ("a.csv", 'id,body\n1,"A table:\n|n|text|\n|1|x|"\n', "'id', 'body'"),
+        ("a.tsv", "id\tbody\n1\tImages, text, sound\n2\ta, b\n", "'id', 'body'"),
+        ("a.csv", "Text,,\n,,\nid,text,n\n1,x,3\n", "each be the header"),
+        ("a.csv", "Text\nid;text\n1;x\n", "each be the header"),
+        ("a.txt", '\ufeff{\r\n  "format": "hfwm-watermark",', "a watermark file"),
+        ("a.json", '{"format":"hfwm-watermark"}', "a watermark file"),
         ("a.csv", "text,text\nx,y\n", "2 columns"),
         ("a.csv", CSV.encode("utf-16"), "UTF-16"),
         ("a.jsonl", JSONL.encode("utf-16"), "UTF-16"),
@@ -137,6 +150,25 @@ def test_a_cut_archive_gives_its_rows_and_an_error(read):
 
 def test_a_lone_column_keeps_its_commas(read):
     assert read("a.csv", 'text\nx, y\n"z"\n') == [(None, "x, y"), (None, "z")]
+
+
+@pytest.mark.parametrize("content", ["\ttext\n0\t x\n", '"Name, first",text\nAnn, x\n'])
+def test_a_text_gains_and_loses_nothing_by_the_header(read, content):
+    assert read("a.csv", content) == [(None, " x")]
+
+
+@given(st.lists(st.none() | st.text(st.sampled_from("a '=-+@\t\r\n,\"\0"))))
+def test_our_own_csv_reads_back_exactly(texts):
+    kind = Csv({**PLACE, "text": "string"})
+    records = [{"file": "f", "id": t, "text": t, "error": "no" * (t is None)} for t in texts]
+    data = kind.header() + kind.encode(records)
+    assert list(delimited(io.BytesIO(data), TEXT)) == [[text or None, text] for text in texts]
+    cells = (cell for row in csv.reader(io.StringIO(data.decode(), newline="")) for cell in row)
+    assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
+
+
+def test_another_csv_keeps_its_apostrophes_and_empty_texts(read):
+    assert read("a.csv", "id,error,text\n1,,'-x\n2,no,\n") == [("1", "'-x"), ("2", "")]
 
 
 def test_open_quotes_are_not_read_again_and_again(read):

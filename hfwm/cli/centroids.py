@@ -7,6 +7,8 @@ from typer import Argument, Option, Typer
 
 import hfwm
 from hfwm.cli.streams import console
+from hfwm.corpus import read_columns, read_texts
+from hfwm.corpus.output import check_output
 
 centroids = Typer(
     name="centroids", help="Clusters of meaning for k-SemStamp.", no_args_is_help=True
@@ -32,16 +34,10 @@ def fit(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Fit centroids to your own texts. Use them by `hfwm keygen --set centroids=FILE`."""
-    from hfwm.corpus import read_columns, read_texts
     from hfwm.semantic.encoder import DEFAULT_ENCODER
 
     # The fit takes minutes, so whatever would stop it from being saved is found first.
-    if output.exists() and any(map(output.samefile, [*corpus, *filter(None, [paraphrases])])):
-        raise ValueError(f"{output} is an input. Choose another name.")
-    if output.exists() and not overwrite:
-        raise ValueError(f"{output} exists. Choose another name, or pass --overwrite.")
-    if not output.parent.is_dir():
-        raise ValueError(f"Cannot write {output}: the folder {output.parent} does not exist.")
+    check_output(output, [*corpus, *filter(None, [paraphrases])], overwrite)
     fitted = hfwm.fit_centroids(
         read_texts(corpus, text_column),
         encoder or DEFAULT_ENCODER,

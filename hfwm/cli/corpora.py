@@ -58,8 +58,10 @@ def work_through(
     workers: int | None,
     n_rows: int | None = None,
 ) -> Counter[str]:
-    spread: Any = partial(on_cluster, address=scheduler or "")
-    if not scheduler:
+    spread: Any
+    if scheduler:
+        spread = partial(on_cluster, address=scheduler)
+    else:
         job.opened()
         # A model has every core or the GPU to itself, and neither survives a fork.
         workers = workers or (1 if job.runs_a_model else None)

@@ -6,6 +6,7 @@ from rich.panel import Panel
 from typer import Argument, Option
 
 import hfwm
+from hfwm.cli import sampling
 from hfwm.cli.streams import console
 from hfwm.results import terminal
 
@@ -15,8 +16,8 @@ MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 def demo(
     prompt: Annotated[str, Argument(show_default=False)] = PROMPT,
-    model: Annotated[str, Option(help="A model's name on the Hub, or its folder.")] = MODEL,
-    max_new_tokens: Annotated[int, Option(min=1)] = 200,
+    model: sampling.Model = MODEL,
+    max_new_tokens: sampling.MaxNewTokens = 200,
     seed: Annotated[int | None, Option(help="Fixes the draws. The key is always new.")] = None,
 ) -> None:
     """Answer a prompt without and with a watermark, under a throwaway key, and check both."""

@@ -1,14 +1,16 @@
 """`hfwm evaluate`"""
 
 import shlex
-from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import hfwm
+from hfwm.cli import sampling
 from hfwm.cli.keygen import new_watermark
+from hfwm.corpus import read_texts
+from hfwm.corpus.prompts import read_prompts
 
 USUAL_SCHEMES = ["textseal", "synthid", "kirchenbauer"]
 
@@ -17,7 +19,7 @@ def evaluate(
     prompts: Annotated[
         Path, Argument(help="A text file with a prompt on each line, or a table of prompts.")
     ],
-    model: Annotated[str, Option(help="A model's name on the Hub, or its folder.")],
+    model: sampling.Model,
     watermarks: Annotated[
         list[Path] | None, Option("--watermark", "-w", help="A watermark file. Repeatable.")
     ] = None,
@@ -36,14 +38,14 @@ def evaluate(
     human: Annotated[
         list[Path] | None, Option(help="A file, folder or table of human texts. Repeatable.")
     ] = None,
-    prompt_column: str = "prompt",
+    prompt_column: Annotated[str | None, Option(help="Default: prompt, or text.")] = None,
     text_column: str = "text",
     limit: Annotated[int | None, Option(min=1, help="Use only the first prompts.")] = None,
     samples: Annotated[int, Option(min=1, help="Answers to each prompt.")] = 2,
-    max_new_tokens: Annotated[int, Option(min=1)] = 200,
-    temperature: float = 0.7,
-    top_k: Annotated[int, Option(min=0, help="0 turns it off.")] = 50,
-    top_p: Annotated[float, Option(min=0, max=1)] = 0.9,
+    max_new_tokens: sampling.MaxNewTokens = 200,
+    temperature: sampling.Temperature = 0.7,
+    top_k: sampling.TopK = 50,
+    top_p: sampling.TopP = 0.9,
     fpr: float = 1e-3,
     reader: Annotated[str | None, Option(help="A model for the detector to read with.")] = None,
     judge: Annotated[str | None, Option(help="A model to measure perplexity with.")] = None,
@@ -53,11 +55,8 @@ def evaluate(
     progress: bool = True,
 ) -> None:
     """Compare watermarks on a model: detection, false positives, quality, speed and edits."""
-    from hfwm.corpus import read_texts
     from hfwm.evaluation.report import check_destination
 
-    if not temperature > 0:
-        raise ValueError("--temperature must be above 0, because the mark steers a random draw.")
     destinations = [check_destination(path) for path in outputs or ()]
     marks = [hfwm.load(path) for path in watermarks or ()]
     for scheme in schemes or ([] if marks else USUAL_SCHEMES):
@@ -67,7 +66,7 @@ def evaluate(
         model,
         model,
         marks,
-        _read_prompts(prompts, prompt_column, limit),
+        read_prompts(prompts, prompt_column, limit),
         human_texts=list(read_texts(human or (), text_column)),
         samples=samples,
         max_new_tokens=max_new_tokens,
@@ -87,15 +86,3 @@ def evaluate(
             report.save(path)
     finally:
         print(report)
-
-
-def _read_prompts(path: Path, column: str, limit: int | None) -> list[str]:
-    from hfwm.corpus.reading import TABLES, kind, read_texts
-
-    texts = (text.lstrip("\ufeff") for text in read_texts(path, column))
-    if kind(path) not in TABLES and not path.is_dir():
-        texts = (line for text in list(texts) for line in text.splitlines())
-    found = list(islice(filter(None, map(str.strip, texts)), limit))
-    if not found:
-        raise ValueError(f"{path} holds no prompts.")
-    return found

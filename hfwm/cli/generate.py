@@ -8,18 +8,15 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import hfwm
-from hfwm.cli import corpora
+from hfwm.cli import corpora, sampling
 from hfwm.cli.streams import say
-from hfwm.corpus.columns import Columns
 from hfwm.corpus.formats import JsonLines
 from hfwm.corpus.generate_job import Generate
 from hfwm.corpus.output import BAD
-from hfwm.corpus.reading import STDIN, TABLES, Corpus, kind
+from hfwm.corpus.prompts import PROMPT_FILES, prompt_corpus
+from hfwm.corpus.reading import STDIN, kind
 from hfwm.corpus.rows import read_text
-from hfwm.corpus.tables import json_lines, plain_lines
 from hfwm.results.terminal import printable
-
-READERS = {**TABLES, ".txt": plain_lines}
 
 
 def generate(
@@ -27,11 +24,11 @@ def generate(
         str, Argument(help="The prompt, - to read it from standard input, or a file of prompts.")
     ],
     watermark: Annotated[Path, Option("--watermark", "-w", help="The watermark file.")],
-    model: Annotated[str, Option(help="A model's name on the Hub, or its folder.")],
-    max_new_tokens: Annotated[int, Option(min=1)] = 256,
-    temperature: float = 0.7,
-    top_k: Annotated[int, Option(min=0, help="0 turns it off.")] = 50,
-    top_p: Annotated[float, Option(min=0, max=1)] = 0.9,
+    model: sampling.Model,
+    max_new_tokens: sampling.MaxNewTokens = 256,
+    temperature: sampling.Temperature = 0.7,
+    top_k: sampling.TopK = 50,
+    top_p: sampling.TopP = 0.9,
     seed: Annotated[int | None, Option(help="Makes the run repeatable.")] = None,
     best_of: Annotated[
         int | None, Option(min=1, metavar="N", help="Keep the best of N marked answers.")
@@ -50,13 +47,10 @@ def generate(
     scheduler: corpora.Scheduler = None,
 ) -> None:
     """Answer a prompt, or a file of them, with marked text. Only the answers are printed."""
-    if not temperature > 0:
-        raise ValueError("--temperature must be above 0, because the mark steers a random draw.")
     if reward and not best_of:
         raise ValueError("--reward chooses among several answers. Say how many: --best-of.")
     path = Path(prompt)
-    is_file = kind(path) in READERS and os.path.isfile(path)  # noqa: PTH113 (any length is fine)
-    if many := is_file or bool(output or text_column or id_column or scheduler):
+    if many := _names_a_file(prompt) or bool(output or text_column or id_column or scheduler):
         if path != STDIN and not (prompt and os.path.exists(path)):  # noqa: PTH110
             raise ValueError(f"There is no file of prompts named {prompt!r}.")
         corpora.check_first([path, watermark], output, overwrite, scheduler)
@@ -68,11 +62,11 @@ def generate(
     from hfwm.schemes.watermark import reveal_as_json
 
     wm = hfwm.load(watermark)
-    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
+    settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p}
     job = Generate(
         secrets=(reveal_as_json(wm, wm.pin),),
         model=model,
-        sampling=(*sampling.items(), ("max_new_tokens", max_new_tokens)),
+        sampling=(*settings.items(), ("max_new_tokens", max_new_tokens)),
         best_of=best_of or 1,
         reward=reward,
         seed=seed,
@@ -82,12 +76,19 @@ def generate(
         [text] = job.answers([prompt])
         sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode() + b"\n")
         return
-    columns = Columns(((text_column,) if text_column else ("prompt", "text"),), id_column, True)
-    readers = {**READERS, "-": json_lines if text_column or id_column else plain_lines}
-    corpus = Corpus([path], columns, readers, skipped=[watermark])
+    corpus = prompt_corpus(path, text_column, id_column)
+    corpus.skipped = [watermark]
     # Counting costs nothing beside answering, but a pipe can be read only once.
     n_rows = sum(1 for _ in corpus) if path != STDIN and path.is_file() else None
     tally = corpora.work_through(job, corpus, output or JsonLines, scheduler, 1, n_rows)
     say(f"answered {tally['answered']:,}.{corpora.bad_rows(tally, output)}")
     if tally[BAD]:
         raise Exit(2)
+
+
+def _names_a_file(prompt: str) -> bool:
+    """Even a mistyped one, or the model would answer the name."""
+    path = Path(prompt)
+    if kind(path) in PROMPT_FILES and len(prompt.split()) == 1:
+        return True
+    return bool(path.suffix) and os.path.isfile(path)  # noqa: PTH113 (any length is fine)

@@ -6,10 +6,11 @@ from typing import Annotated
 from typer import Option
 
 import hfwm
+from hfwm.cli.sampling import MODEL_HELP
 
 
 def microscope(
-    model: Annotated[str | None, Option(help="A model's name on the Hub, or its folder.")] = None,
+    model: Annotated[str | None, Option(help=MODEL_HELP)] = None,
     centroids: Annotated[Path | None, Option(help="A centroid file for k-SemStamp.")] = None,
     port: Annotated[
         int | None, Option(min=1, max=65535, help="Else the first free from 7860.")

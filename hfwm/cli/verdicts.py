@@ -47,7 +47,7 @@ class Lines(JsonLines):
 
 def summary(tally: Counter[str], fpr: float) -> str:
     checked = tally.total() - tally[BAD]
-    expected = f"{checked * fpr:,.0f}" if checked * fpr >= 100 else f"{checked * fpr:.2g}"
+    expected = f"{checked * fpr:,.0f}" if checked * fpr >= 10 else f"{checked * fpr:.2g}"
     return (
         f"checked {checked:,}: {tally['watermarked']:,} watermarked, against at most {expected} "
         f"expected by chance; {tally['not_detected']:,} not detected; "

@@ -50,7 +50,7 @@ def on_cluster(work: Work[T], batches: Iterator[Batch], address: str) -> Results
 
 def _connect(address: str) -> Any:
     if not find_spec("distributed"):
-        raise ValueError('--scheduler needs Dask: pip install "hf-watermark[dask]"')
+        raise ValueError('--scheduler needs the extra "dask": pip install ".[dask]" in a clone.')
     from distributed import Client, Security
 
     security = Security(require_encryption=address.startswith("tls://"))
@@ -71,4 +71,6 @@ def _check_versions(client: Any) -> None:
     except ImportError:
         found = set()
     if found != {own}:
-        raise ValueError(f"Install hf-watermark {own} on the scheduler and on every worker.")
+        raise ValueError(
+            f"Install version {own} of hfwm, from a clone, on the scheduler and every worker."
+        )

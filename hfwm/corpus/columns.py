@@ -28,6 +28,12 @@ class Columns:
             found.append(name or "id")
         return found
 
+    def are_among(self, names: Collection[str]) -> bool:
+        try:
+            return bool(self.among(names))
+        except MissingColumnError:
+            return False
+
 
 def _spelling(wanted: str, names: Collection[str]) -> str | None:
     matches = [name for name in names if name == wanted] or [

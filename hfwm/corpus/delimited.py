@@ -3,26 +3,30 @@
 import csv
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
+from itertools import chain, dropwhile, islice
 from typing import IO, Any
 
-from hfwm.corpus.columns import Columns, MissingColumnError
+from hfwm.corpus.columns import Columns
+from hfwm.corpus.formats import PLACE, Csv
+from hfwm.corpus.header import find_header
 from hfwm.corpus.tables import HEAD, Table, checked, numbered_lines
 from hfwm.limits import MAX_ROW_LENGTH, MAX_ROW_LINES, TOO_LONG
 
-Dialect = dict[str, Any]
+HEAD_LENGTH = 1_000_000  # the characters in which the header is looked for
+Lines = Iterator[tuple[int, str]]
 
 
 def delimited(file: IO[bytes], columns: Columns) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_LENGTH))
-    lines = numbered_lines(file)
-    dialect, header = _header(lines, columns)
+    lines = dropwhile(lambda line: line[1].isspace(), numbered_lines(file))
+    head = list(_head(lines))
+    header, dialect, end = find_header([line[:HEAD_LENGTH] for _, line in head], columns)
     if not header:
         return
     places = [header.index(name) if name in header else None for name in columns.among(header)]
     needed = max(filter(None, places), default=0) + 1
-    for number, cells in _cells(lines, dialect):
+    is_our_output = header[: len(PLACE)] == list(PLACE)
+    for number, cells in _cells(chain(head[end:], lines), dialect):
         if isinstance(cells, str):
             yield f"line {number}: {cells}"
         elif not any(map(str.strip, cells)):
@@ -30,34 +34,20 @@ def delimited(file: IO[bytes], columns: Columns) -> Table:
         elif len(cells) < needed or any(map(str.strip, cells[len(header) :])):
             yield f"line {number}: {len(cells)} cells, where the header has {len(header)}"
         else:
-            yield [None if place is None else cells[place] for place in places]
+            values = Csv.decode(cells) if is_our_output else cells
+            id_, *texts = (None if place is None else values[place] for place in places)
+            yield [id_ or None, *texts]
 
 
-def _header(lines: Iterator[tuple[int, str]], columns: Columns) -> tuple[Dialect, list[str]]:
-    """The first line that names the columns, and how its cells are separated."""
-    widest: dict[str, list[str]] = {separator: [] for separator in ",;\t|"}
-    for _, line in islice(lines, HEAD):
-        for separator in widest:
-            cells = next(csv.reader([line[:1_000_000]], delimiter=separator, skipinitialspace=True))
-            filled = list(filter(str.strip, cells))
-            # A header is wider than a title above it. A row of data that says "text" is not.
-            if len(filled) > len(widest[separator]) or len(cells) == 1 == len(widest[separator]):
-                with suppress(MissingColumnError):
-                    columns.among(cells)
-                    # A lone column has no separator, and its commas may go unquoted.
-                    delimiter = separator if len(cells) > 1 else "\x1f"
-                    spaced = delimiter + " " in line
-                    return {"delimiter": delimiter, "skipinitialspace": spaced}, cells
-            widest[separator] = max(widest[separator], filled, key=len)
-        if line.count('"') % 2:
-            break  # a text of several lines has begun, and may hold a table of its own
-    # The caller's search of these fails too, and its message lists them.
-    return {}, max(widest.values(), key=len)
+def _head(lines: Lines) -> Lines:
+    length = 0
+    for line in islice(lines, HEAD):
+        yield line
+        if (length := length + len(line[1])) > HEAD_LENGTH:
+            return
 
 
-def _cells(
-    lines: Iterator[tuple[int, str]], dialect: Dialect
-) -> Iterator[tuple[int, list[str] | str]]:
+def _cells(lines: Lines, dialect: dict[str, Any]) -> Iterator[tuple[int, list[str] | str]]:
     """Each row's first line, and its cells or its fault."""
     taken: list[tuple[int, str]] = []
     again: deque[tuple[int, str]] = deque()

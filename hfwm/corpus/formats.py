@@ -4,12 +4,17 @@ import csv
 import gzip
 import io
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 Record = dict[str, Any]
+# The fields with which every row begins.
+PLACE = {"file": "string", "row": "int64", "id": "string", "error": "string"}
+# A spreadsheet would run such text. One that has its own ' gets another, so that it reads back.
+FORMULA = re.compile(r"'*\s*[=+@-]")
 _encode = json.JSONEncoder(check_circular=False).encode
 
 
@@ -44,6 +49,13 @@ class Csv(JsonLines):
         rows = zip(*_by_column(records, self.columns).values(), strict=True)
         csv.writer(text).writerows([map(_no_formula, row) for row in rows])
         return text.getvalue().encode()
+
+    @staticmethod
+    def decode(cells: list[str]) -> list[str | None]:
+        """A row as it was before `encode`. CSV has no null, but a bad row's empty cells were."""
+        is_bad = dict(zip(PLACE, cells, strict=False)).get("error")
+        texts = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
+        return [None if is_bad and not text else text for text in texts]
 
 
 class Parquet(JsonLines):
@@ -117,6 +129,4 @@ def _flat(value: Any) -> Any:
 
 
 def _no_formula(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return "'" + value if is_formula else value
+    return "'" + value if isinstance(value, str) and FORMULA.match(value) else value

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from hfwm.corpus.formats import Record
 from hfwm.corpus.job import LOCK, Job
+from hfwm.corpus.prompts import is_empty
 from hfwm.corpus.rows import Row
 
 
@@ -60,7 +61,7 @@ class Generate(Job):
         self.opened()  # so that a bad setting stops the run, and is not blamed on each row
         prompts = [row.texts[0] for row in rows]
         try:
-            if any(isinstance(prompt, str) and not prompt.strip() for prompt in prompts):
+            if any(map(is_empty, prompts)):
                 raise ValueError("The prompt is empty.")
             texts = self.answers(prompts, ascii((rows[0].file, rows[0].number)))
         except (TemplateError, TypeError, ValueError) as error:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -49,7 +50,7 @@ def _holds(source: Path, file: Path) -> bool:
         if source == STDIN:
             return os.path.samestat(os.fstat(sys.stdin.fileno()), file.stat())
         # A folder may hold the file itself, or a link to it.
-        return any(p.exists() and p.samefile(file) for p in (source, *source.rglob("*")))
+        return any(p.exists() and p.samefile(file) for p in chain([source], source.rglob("*")))
     return False
 
 

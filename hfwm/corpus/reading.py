@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -26,6 +27,9 @@ TABLES: Readers = {
     ".parquet": parquet,
 }
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+# How hfwm's own files begin, whatever they are named.
+WATERMARK_FILE = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format"\s*:\s*"hfwm-watermark"')
+RESULT_LINES = re.compile(rb'\{"file": "[^\n]*?", "row": \w+, "id": ')
 
 
 def read_texts(paths: Paths, column: str = "text") -> Iterator[str]:
@@ -36,10 +40,7 @@ def read_texts(paths: Paths, column: str = "text") -> Iterator[str]:
 def read_columns(paths: Paths, *columns: str) -> Iterator[tuple[str, ...]]:
     """As `read_texts`, with several texts from each row."""
     named = [paths] if isinstance(paths, str | os.PathLike) else paths
-    for row in Corpus([*map(Path, named)], Columns(tuple((name,) for name in columns))):
-        if row.error:
-            raise ValueError(f"{place(row.file, row.number)}: {row.error}")
-        yield tuple(row.texts)
+    return Corpus([*map(Path, named)], Columns(tuple((name,) for name in columns))).texts()
 
 
 def kind(path: Path) -> str:
@@ -63,45 +64,53 @@ class Corpus:
 
     def __iter__(self) -> Iterator[Row]:
         start = 0
-        for path, in_folder in self._files():
+        for path in self._files():
             try:
                 with ExitStack() as stack:
                     file = (
                         sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
                     )
                     self.bytes_read = _position(file, start, start := start + _size(path))
-                    yield from self._rows(path, file, in_folder)
+                    yield from self._rows(path, file)
             except (OSError, ValueError, EOFError, zlib.error) as error:
                 yield Row(str(path), error=getattr(error, "strerror", None) or str(error))
 
+    def texts(self) -> Iterator[tuple[Any, ...]]:
+        """Each row's texts. A bad row raises ValueError."""
+        for row in self:
+            if row.error:
+                raise ValueError(f"{place(row.file, row.number)}: {row.error}")
+            yield tuple(row.texts)
+
     def size(self) -> int | None:
         """In bytes, where that can be known."""
-        return sum(_size(path) for path, _ in self._files()) or None
+        return sum(map(_size, self._files())) or None
 
-    def _files(self) -> Iterator[tuple[Path, bool]]:
+    def _files(self) -> Iterator[Path]:
         skipped = {path.resolve() for path in self.skipped}
         for path in self.paths:
             if path == STDIN or not path.is_dir():
-                yield path, False
+                yield path
                 continue
-            found = False
-            for file in _walk(path, path.resolve(), skipped):
-                yield file, (found := True)
-            if not found:
+            files = _walk(path, path.resolve(), skipped)
+            if not (first := next(files, None)):
                 raise ValueError(f"{path}: the folder has no files to read.")
+            yield first
+            yield from files
 
-    def _rows(self, path: Path, raw: IO[bytes], in_folder: bool) -> Iterator[Row]:
+    def _rows(self, path: Path, raw: IO[bytes]) -> Iterator[Row]:
         file: Any = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-        if in_folder and b'"format": "hfwm-watermark"' in file.peek(40)[:40]:
+        name, opening = str(path), file.peek(1024)
+        if WATERMARK_FILE.match(opening):
             raise ValueError("a watermark file, whose key must not pass for text.")
-        name = str(path)
-        if reader := self.readers.get(kind(path)):
+        if reader := json_lines if RESULT_LINES.match(opening) else self.readers.get(kind(path)):
             try:
                 for number, cells in enumerate(reader(file, self.columns), 1):
                     yield table_row(name, number, cells, self.columns.chats)
                 return
             except MissingColumnError as error:
-                if not self.on_whole_table or reader is parquet or file is not raw:
+                is_text_file = reader is not parquet and file is raw and raw.seekable()
+                if not (self.on_whole_table and is_text_file):
                     raise
                 self.on_whole_table(f"{path}: {error}")
                 file.seek(0)

@@ -11,14 +11,12 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from hfwm.corpus.formats import JsonLines, Record, format_of
+from hfwm.corpus.formats import PLACE, JsonLines, Record, format_of
 from hfwm.corpus.job import Job
 from hfwm.corpus.output import BAD, Checkpoint, open_journal
 from hfwm.corpus.reading import Corpus
 from hfwm.corpus.rows import Row, place
 from hfwm.corpus.workers import Batch, Results, Work
-
-PLACE = {"file": "string", "row": "int64", "id": "string", "error": "string"}
 
 
 class Done(NamedTuple):
@@ -42,7 +40,6 @@ def run(
     """
     from tqdm import tqdm
 
-    to_file = isinstance(output, Path)
     kind = (format_of(output) if isinstance(output, Path) else output)({**PLACE, **job.columns})
     with ExitStack() as stack:
         batches = stack.enter_context(closing(_batches(job, corpus)))
@@ -67,7 +64,8 @@ def run(
             leave=False,
         )
         stack.enter_context(bar)
-        results = stack.enter_context(closing(spread(partial(_work, job, kind, to_file), batches)))
+        work = partial(_work, job, kind, bool(journal))
+        results = stack.enter_context(closing(spread(work, batches)))
         named_a_row = False
         for number, (batch, done) in enumerate(results, state.batches + 1):
             tally += done.tally

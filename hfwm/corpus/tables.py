@@ -3,7 +3,6 @@
 import io
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -23,11 +22,10 @@ def json_lines(file: IO[bytes], columns: Columns) -> Table:
         head.append(record)
         if isinstance(record, dict):
             keys |= record
-            with suppress(MissingColumnError):
-                columns.among(keys)
+            if columns.are_among(keys):
                 break
     if head and not keys:
-        raise MissingColumnError(f"not JSON Lines, with one object on each line ({head[0]})")
+        raise MissingColumnError(f"not JSON Lines, with one object on each line ({head[0]}).")
     names = columns.among(keys) if head else []
     for record in chain(head, records):
         yield record if isinstance(record, str) else [record.get(name) for name in names]
