@@ -160,6 +160,16 @@ def test_several_datasets_and_several_watermarks(tmp_path, tokenizer):
     assert logged(trainer, "eval_none_detected") == [0, 0]
 
 
+def test_one_of_several_datasets_gets_no_figures_from_an_earlier_step(tmp_path, tokenizer):
+    trainer = new_trainer(tmp_path, tokenizer, eval_dataset={"a": ROWS, "b": ROWS}, max_steps=3)
+    trainer.args.eval_strategy = "no"
+    attach(trainer)
+    trainer.evaluate()
+    trainer.train()
+    trainer.evaluate({"b": ROWS})
+    assert [e["step"] for e in trainer.state.log_history if "eval_watermark_detected" in e] == [3]
+
+
 def test_trl_with_an_adapter(tmp_path, tokenizer):
     from datasets import Dataset
     from peft import LoraConfig

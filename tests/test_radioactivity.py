@@ -78,6 +78,14 @@ def test_copying_and_ties_flag_no_model(tokenizer, word_ids):
         assert_valid(own)
 
 
+def test_copying_from_a_marked_prompt_flags_no_model(writer, tokenizer):
+    wm = hfwm.TextSeal(KEY)
+    texts = marked_texts(writer, tokenizer, wm, n=4)
+    prompts = [f"Repeat this:{text}" for text in texts[:3]] + ["Say something."]
+    found = hfwm.radioactivity(copier(), tokenizer, wm, texts, prompts=prompts)
+    assert (found.verdict, found.n_scored) == ("not_detected", 56)
+
+
 def test_a_text_given_twice_counts_once(writer, tokenizer):
     wm = hfwm.TextSeal(KEY)
     texts = marked_texts(writer, tokenizer, wm, n=2)
@@ -106,5 +114,9 @@ def test_bad_input_names_its_cause(writer, tokenizer):
     for texts in ("one text", []):
         with pytest.raises(ValueError, match="texts"):
             hfwm.radioactivity(writer, tokenizer, wm, texts)
+    with pytest.raises(ValueError, match="fpr"):
+        hfwm.radioactivity(writer, tokenizer, wm, ["text"], fpr=5)
+    with pytest.raises(RuntimeError, match="radioactivity"):
+        _ = hfwm.radioactivity(writer, tokenizer, wm, ["text"]).units
     with pytest.raises(ValueError, match="another vocabulary"):
         hfwm.radioactivity(tiny(vocab_size=500), tokenizer, wm, ["text"])

@@ -69,6 +69,7 @@ class WatermarkCallback(TrainerCallback):
         self.name = name
         self.trainer: Any = None
         self._latest: dict[str, float] = {}
+        self._latest_step: int | None = None
 
     def attach(self, trainer: Any) -> Self:
         """Join a `Trainer`, or one of TRL's."""
@@ -101,9 +102,12 @@ class WatermarkCallback(TrainerCallback):
         # With a dict of datasets, one evaluation comes here once for each.
         datasets = self.trainer.eval_dataset
         later = list(datasets)[1:] if isinstance(datasets, dict) else []
-        if not self._latest or not any(f"eval_{name}_runtime" in metrics for name in later):
+        is_later = any(f"eval_{name}_runtime" in metrics for name in later)
+        step = self.trainer.state.global_step
+        if not is_later or step != self._latest_step:
             with self._apart():
                 self._latest = {f"eval_{self.name}_{k}": v for k, v in self._measure().items()}
+            self._latest_step = step
             self.trainer.log(dict(self._latest))
         metrics.update(self._latest)
 

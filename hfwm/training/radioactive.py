@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,15 @@ from hfwm.detection.checker import Checker
 from hfwm.detection.documents import encode
 from hfwm.detection.inputs import groups
 from hfwm.detection.reader import N_RIVALS, Reader, Reading
-from hfwm.detection.selection import select
+from hfwm.detection.selection import Selection, select
 from hfwm.detection.verdicts import checked_fpr
 from hfwm.evaluation.writing import checked_texts
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.schemes.watermark import require
 from hfwm.vocabulary import open_tokenizer
+
+UNSCORED = -1  # in place of a predicted token
 
 
 def radioactivity(
@@ -57,12 +60,18 @@ def radioactivity(
         ids = [document.ids for document in documents]
         selection = select(wm, ids, checker.spans, each_context_once=True)
         reading = reader.read(ids, [item.prompt for item in group])[selection.rows]
-        parts.append((selection.contexts, _predictions(reading, selection.tokens)))
+        predictions = _predictions(reading, selection.tokens)
+        # A prompt may quote marked text, so its contexts are used up before its answer's.
+        lead_ins = [reader.lead_in(item.prompt) if item.prompt else [] for item in group]
+        quoted = select(wm, [np.array(own, np.int64) for own in lead_ins], None)
+        for before, own in zip(_by_document(quoted), _by_document(selection), strict=True):
+            parts.append((quoted.contexts[before], np.full_like(quoted.tokens[before], UNSCORED)))
+            parts.append((selection.contexts[own], predictions[own]))
     contexts, predictions = map(np.concatenate, zip(*parts, strict=True))
     # Only a context's first occurrence in the corpus is fresh. At any later one, text that the
     # model could copy from has already been steered by the very numbers to be scored.
     _, first = np.unique(wm.identity(contexts, np.zeros_like(predictions)), True, axis=0)
-    first = first[predictions[first, 0] >= 0]
+    first = first[predictions[first, 0] != UNSCORED]
 
     n, log10_p, score, z_score = len(first), 0.0, 0.0, 0.0
     if n:
@@ -89,8 +98,12 @@ def check_scheme(wm: Any) -> None:
     )
 
 
+def _by_document(selection: Selection) -> list[slice]:
+    return [slice(*bounds) for bounds in pairwise(selection.bounds)]
+
+
 def _predictions(reading: Reading, tokens: Ids) -> Ids:
-    """[n, 1], the model's likeliest token, or -1 where too many tie to know them all.
+    """[n, 1], the model's likeliest token, or UNSCORED where too many tie to know them all.
 
     Ties, which are common in half precision, go to the lowest id. If they went to the token that
     stands in the text, its mark would be scored as the model's.
@@ -99,4 +112,4 @@ def _predictions(reading: Reading, tokens: Ids) -> Ids:
     log_probs = np.hstack([reading.log_prob[:, None], reading.rival_log_probs])
     best = log_probs == log_probs.max(1, keepdims=True)
     lowest = np.where(best, candidates, np.iinfo(np.int64).max).min(1, keepdims=True)
-    return np.where(best.sum(1, keepdims=True) < N_RIVALS, lowest, -1)
+    return np.where(best.sum(1, keepdims=True) < N_RIVALS, lowest, UNSCORED)
