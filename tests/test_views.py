@@ -113,7 +113,15 @@ def test_without_reveal_no_token_can_be_told_from_its_neighbours(wm):
 def test_the_score_of_one_token_is_not_exported_exactly():
     result = hfwm.Detector(hfwm.Gumbel(KEY)).detect(random_ids(5))
     assert result.score == result.units[-1].evidence
-    assert not re.search(r"\d\.\d{4}", json.dumps(result.export()) + result.html())
+    assert not re.search(r"\d\.\d{4}", json.dumps(result.export()) + result.html() + repr(result))
+
+
+def test_nor_is_that_of_a_region(detector, marked):
+    result = detector.locate(PROSE[:900] + marked)
+    [region], [exported] = result.regions, result.export()["regions"]
+    assert exported["log10_p"] == round(region.log10_p, 1) != region.log10_p
+    assert f"end={region.end}, log10_p={exported['log10_p']})" in repr(result)
+    assert result.export(reveal=True)["regions"][0]["log10_p"] == region.log10_p
 
 
 def test_saved_files(detector, marked, tmp_path):

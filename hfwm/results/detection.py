@@ -13,6 +13,7 @@ Verdict = Literal["watermarked", "not_detected", "inconclusive"]
 # pools do not overlap: each step of a sliding window would tell what came in and what went out.
 POOL = 5
 SHADE_Z_SCORES = (0.8, 1.6, 2.6)
+SHADE_NAMES = ("none", "some", "more", "strong")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,7 @@ class Region:
     log10_p: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Detection(Viewable):
     """The answer for one text. It displays itself in a notebook.
 
@@ -69,14 +70,14 @@ class Detection(Viewable):
     test: str
     fpr: float
     regions: tuple[Region, ...]
-    localizer: str | None = field(repr=False)
-    watermark_index: int = field(repr=False)
-    caveat: str | None = field(repr=False)
-    text_sha256: str = field(repr=False)
-    provenance: dict[str, Any] = field(repr=False, hash=False)
-    unit: Literal["token", "sentence"] = field(default="token", repr=False)
-    _explain: Callable[[], list[Unit]] | None = field(default=None, repr=False, compare=False)
-    _text: str | Callable[[], list[str]] = field(default="", repr=False, compare=False)
+    localizer: str | None
+    watermark_index: int
+    caveat: str | None
+    text_sha256: str
+    provenance: dict[str, Any] = field(hash=False)
+    unit: Literal["token", "sentence"] = "token"
+    _explain: Callable[[], list[Unit]] | None = field(default=None, compare=False)
+    _text: str | Callable[[], list[str]] = field(default="", compare=False)
 
     @property
     def is_watermarked(self) -> bool:
@@ -103,7 +104,10 @@ class Detection(Viewable):
     def units(self) -> list[Unit]:
         """Every token with its evidence, built on first use."""
         if self._explain is None:
-            raise RuntimeError("A pickled Detection has no units, since they can reveal the key.")
+            raise RuntimeError(
+                "A pickled Detection has no units, since they can reveal the key. Nor has one "
+                "from radioactivity."
+            )
         return self._explain()
 
     def to_dict(self) -> dict[str, Any]:
@@ -123,13 +127,24 @@ class Detection(Viewable):
         if reveal:
             names += ["evidence", "z_score", "running_z"]
         else:
-            # The exact score of a very short text is a keyed number.
-            result |= {name: round(result[name], 1) for name in ("score", "z_score", "log10_p")}
-            result["p_value"] = float(f"{self.p_value:.2g}")
+            result |= self._rounded()
         if self.has_units:
             result["text"] = self.text
             result["units"] = [{name: getattr(unit, name) for name in names} for unit in self.units]
         return result
+
+    def _rounded(self) -> dict[str, Any]:
+        """The exact score of a very short text or region is a keyed number."""
+        figures = {name: round(getattr(self, name), 1) for name in ("log10_p", "score", "z_score")}
+        regions = [asdict(own) | {"log10_p": round(own.log10_p, 1)} for own in self.regions]
+        return {"p_value": float(f"{self.p_value:.2g}"), **figures, "regions": regions}
+
+    def __repr__(self) -> str:
+        # Rounded, because a notebook saves this beside the view.
+        shown = {"verdict": self.verdict, **self._rounded()}
+        regions = tuple(Region(**own) for own in shown.pop("regions"))
+        shown |= {"n_scored": self.n_scored, "test": self.test, "fpr": self.fpr, "regions": regions}
+        return f"Detection({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     def __getstate__(self) -> dict[str, Any]:
         private = ("_explain", "_text", "text", "units")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 from hfwm.results.chart import line_chart
-from hfwm.results.detection import POOL, SHADE_Z_SCORES, Detection, Unit
+from hfwm.results.detection import POOL, SHADE_NAMES, SHADE_Z_SCORES, Detection, Unit
 from hfwm.results.page import escape
 from hfwm.results.painting import Mark, legend, paint
 from hfwm.results.terminal import format_p
@@ -18,7 +18,6 @@ WHY_NOT = {
     "first": "the first sentence only seeds the next",
     "same cluster": "it stays in the cluster of the one before",
 }
-SHADES = ("none", "some", "more", "strong")
 _RANGES = (
     f"under {SHADE_Z_SCORES[0]}",
     *(f"from {low} to {high}" for low, high in pairwise(SHADE_Z_SCORES)),
@@ -32,7 +31,9 @@ MOST_POINTS = 300
 def detection_html(result: Detection, reveal: bool, whole: bool) -> str:
     if not result.has_units:
         return verdict(result) + regions(result)
-    labels = {f"s{shade}": name for shade, name in enumerate(SHADES)} | {"unscored": "not scored"}
+    labels = {f"s{shade}": name for shade, name in enumerate(SHADE_NAMES)} | {
+        "unscored": "not scored"
+    }
     labels = {"": "Evidence:", **labels, **({"region": "located"} if result.regions else {})}
 
     def look(unit: Unit) -> tuple[str, str]:
@@ -41,7 +42,7 @@ def detection_html(result: Detection, reveal: bool, whole: bool) -> str:
             shade = bisect(SHADE_Z_SCORES, unit.z_score)
             return f"s{shade}", f"{figures}; z so far = {unit.running_z:.2f}"
         pool = f"z {_RANGES[unit.shade]}, pooled over {POOL} {result.unit}s"
-        return f"s{unit.shade}", f"Evidence: {SHADES[unit.shade]} ({pool})"
+        return f"s{unit.shade}", f"Evidence: {SHADE_NAMES[unit.shade]} ({pool})"
 
     body = coloured(result, look, whole) + legend(labels) + regions(result)
     return verdict(result) + body + curve(result, reveal)
@@ -118,9 +119,11 @@ def _start(unit: Unit) -> int:
 
 
 def regions(result: Detection) -> str:
-    kind = "characters" if result.has_units and isinstance(result.text, str) else "positions"
+    kind = ""  # a pickled result no longer knows whether it was of text or of ids
+    if result.has_units:
+        kind = "characters " if isinstance(result.text, str) else "positions "
     found = [f"{r.start:,} to {r.end:,} (p = {format_p(r.log10_p)})" for r in result.regions]
-    return f'<p class="note">Located: {kind} {", ".join(found)}.</p>' if found else ""
+    return f'<p class="note">Located: {kind}{", ".join(found)}.</p>' if found else ""
 
 
 def curve(result: Detection, reveal: bool) -> str:

@@ -3,7 +3,7 @@
 import regex
 from rich.text import Text
 
-from hfwm.results.detection import Detection
+from hfwm.results.detection import SHADE_NAMES, Detection
 
 # Blues of rising strength, which need no telling red from green.
 SHADES = ("", "black on color(195)", "black on color(117)", "bold white on color(26)")
@@ -39,6 +39,5 @@ def coloured(text: str, result: Detection) -> Text:
 
 
 def legend() -> Text:
-    labels = ("none", "some", "more", "strong")
-    shades = (Text(f" {label} ", style) for label, style in zip(labels, SHADES, strict=True))
+    shades = (Text(f" {label} ", style) for label, style in zip(SHADE_NAMES, SHADES, strict=True))
     return Text.assemble("Evidence:", *shades, (" not scored", "dim"))
