@@ -3,13 +3,15 @@
 import json
 import math
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import torch
 from transformers import T5Config, T5ForConditionalGeneration
 
 import hfwm
-from hfwm.evaluation import quality
+from hfwm.evaluation import quality, writing
 from tests.helpers import KEY, PROSE, SCHEMES, fixed_law, tiny
 
 PROMPTS = ["the license", "any work that you may copy", "a", "source and object form"]
@@ -80,6 +82,20 @@ def test_a_length_counts_only_the_answers_that_reach_it(writer, tokenizer, word_
     assert found["Gumbel"].detected_by_length[60] is None
     assert found["Gumbel"].tokens.value < 20
     assert "| - " in str(found)
+
+
+def test_speed_counts_padding_only_where_answers_wait(model, tokenizer, sem, monkeypatch):
+    monkeypatch.setattr(writing, "answer_ids", lambda *_: [[5] * 9, [5]])
+    monkeypatch.setattr(writing, "time", SimpleNamespace(perf_counter=count().__next__))
+    arms = (writing.write(model, tokenizer, ["a", "b"], wm, {}) for wm in (None, sem))
+    assert [arm.tokens_per_second for arm in arms] == [18, 10]
+
+
+def test_a_small_fpr_is_not_shown_as_none(writer, tokenizer):
+    found = evaluate(writer, tokenizer, hfwm.Gumbel(KEY), ["a"], max_new_tokens=5, fpr=1e-6)
+    assert "1e-06 at most" in found._repr_html_()
+    with pytest.raises(KeyError, match="Gumbel"):
+        found["gumbel"]
 
 
 def test_a_known_law_has_its_perplexity_and_loops(tokenizer):
@@ -162,6 +178,7 @@ def test_saving_never_replaces_a_key(report, tmp_path):
         ({"prompts": "one prompt"}, "list of one or more"),
         ({"prompts": [{"prompt": "a"}]}, "one column"),
         ({"prompts": ["a", " "]}, "Prompt 1 is empty"),
+        ({"prompts": [["a", "b"]]}, "no chat"),
         ({"watermarks": ["wm.json"]}, "hfwm.load"),
         ({"human_texts": "one text"}, "human_texts must be a list"),
         ({"lengths": [200]}, "lengths must be"),

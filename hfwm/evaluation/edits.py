@@ -1,7 +1,7 @@
 """What happens to a text before it is checked. Each edit turns a list of texts into another."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -91,17 +91,31 @@ def dilute(
     texts: Sequence[str], human_texts: Sequence[str], share: float = 0.2, seed: int = 0
 ) -> list[str]:
     """Set each text among human sentences, so that it makes up about `share` of the whole."""
-    rng, hosts = random.Random(seed), [text for text in human_texts if text.strip()]
+    rng, hosts = random.Random(seed), [text for text in dict.fromkeys(human_texts) if text.strip()]
+    require(hosts, "Dilution needs human texts.")
 
     def hidden(text: str) -> str:
-        length, host = round(len(text) * (1 / share - 1)), ""
+        length, host, supply = round(len(text) * (1 / share - 1)), "", _without_repeats(hosts, rng)
         while len(host) < length:
-            host += rng.choice(hosts)[:length] + "\n\n"
+            host += next(supply)[:length] + "\n\n"
         host = host[:length]
         at = rng.choice([0, *(end for _, end in split(host))])
         return f"{host[:at]}\n\n{text}\n\n{host[at:].lstrip()}"
 
     return [hidden(text) for text in texts]
+
+
+def _without_repeats(texts: list[str], rng: random.Random) -> Iterator[str]:
+    """Each text once, and then their words in any order.
+
+    The detector skips repeats, so a text that came twice would dilute nothing.
+    """
+    left = list(texts)
+    while left:
+        yield left.pop(rng.randrange(len(left)))
+    words = [word for text in texts for word in _WORD_AND_SPACE.findall(text + " ")]
+    while True:
+        yield "".join(rng.choices(words, k=100))
 
 
 def look_alikes(texts: Sequence[str], share: float = 0.3, seed: int = 0) -> list[str]:

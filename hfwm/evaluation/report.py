@@ -58,7 +58,10 @@ class Report:
     arms: list[Arm]
 
     def __getitem__(self, name: str) -> Arm:
-        return {arm.name: arm for arm in self.arms}[name]
+        arms = {arm.name: arm for arm in self.arms}
+        if name not in arms:
+            raise KeyError(f"No arm {name!r} among {list(arms)}.")
+        return arms[name]
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready, with the answers and without any key."""

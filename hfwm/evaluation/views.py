@@ -68,7 +68,7 @@ def tables(report: "Report") -> list[Table]:
             [arm.name, percent(arm.false_positives_unmarked), percent(arm.false_positives_human, 2)]
             for arm in marked
         ],
-        f"Under each watermark's own key. Over random keys the rate is {given['fpr']:.2%} at most.",
+        f"Under each watermark's own key. Over random keys the rate is {given['fpr']:g} at most.",
     )
     cost = Table(
         "Cost",
@@ -99,6 +99,10 @@ def number(estimate: Estimate | None, digits: int, scale: int = 1, unit: str = "
 
 
 def percent(estimate: Estimate | None, digits: int = 0) -> str:
+    """With more digits where it would else round to none or to all."""
+    if estimate and 0 < estimate.value < 1:
+        while round(100 * estimate.value, digits) in (0, 100):
+            digits += 1
     return number(estimate, digits, 100, "%")
 
 

@@ -1,10 +1,11 @@
 """Draws many answers from a model, and leaves the model and the random generators as they were."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hfwm.models import eval_mode, seeded
+from hfwm.schemes.ksemstamp import KSemStamp
 from hfwm.schemes.watermark import Watermark, require
 from hfwm.strategies.answers import Prompt, answer_ids
 from hfwm.vocabulary import as_text
@@ -25,6 +26,10 @@ def checked_prompts(prompts: Iterable[Prompt]) -> list[Prompt]:
         )
     for index, prompt in enumerate(listed):
         require(prompt.strip() if isinstance(prompt, str) else prompt, f"Prompt {index} is empty.")
+        require(
+            isinstance(prompt, str) or all(isinstance(message, Mapping) for message in prompt),
+            f'Prompt {index} is a list, but no chat: a message is a dict of "role" and "content".',
+        )
     return listed
 
 
@@ -65,7 +70,9 @@ def write(
             for index, row in zip(batch, rows, strict=True):
                 ids[index] = row
             # A batch runs until its longest answer ends, so short ones must not read as slowness.
-            tokens += len(rows) * max(map(len, rows))
+            # Sentences are written for one answer after another, and wait for none.
+            lengths = list(map(len, rows))
+            tokens += sum(lengths) if isinstance(wm, KSemStamp) else len(rows) * max(lengths)
             advance(len(rows))
     speed = tokens / (time.perf_counter() - start)
     return Answers(ids, [as_text(tokenizer, row) for row in ids], speed)
