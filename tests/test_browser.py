@@ -131,6 +131,10 @@ def textseal(page):
 def test_every_stage_of_the_three_methods(open_tab, address, sem):
     page = open_tab()
     sees(page, limits="does not mean that a person wrote the text")
+    page.get_by_label("Prompt").fill(" ")
+    for button, problem in (("Run", "The prompt is empty"), ("Save key", "No key is in use")):
+        page.get_by_role("button", name=button, exact=True).click()
+        expect(page.get_by_text(problem)).to_be_visible(timeout=20_000)
     page.get_by_label("Prompt").fill(ATTACK)
     page.get_by_role("button", name="Sampling").click()
     set_number(page, "New tokens", 180)

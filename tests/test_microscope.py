@@ -4,6 +4,7 @@ import re
 import threading
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -69,6 +70,32 @@ def test_the_baseline_stays_until_its_setup_changes(visit):
     assert visitor.trace("TextSeal").text != marked.text
     visit("TextSeal", visitor, replace(SETUP, seed=1))
     assert visitor.trace(BASELINE).text != baseline.text
+
+
+def test_a_second_run_shows_the_baseline_while_it_waits(visit, centroids):
+    visitor = visit("TextSeal")
+    visitor.begin(SETUP, "", 2.0, centroids)
+    focus = stages.Focus("TextSeal", stages.KEY, 1, None, 2.0, False)
+    assert visitor.trace(BASELINE).text in stages.pane(visitor.study, BASELINE, focus)
+
+
+def test_a_whole_temperature_as_browsers_send_it(visit):
+    visitor = visit("TextSeal", setup=replace(SETUP, temperature=2))
+    assert visitor.trace("TextSeal").provenance["settings"]["temperature"] == 2
+
+
+def test_a_trace_names_what_is_wrong(novelist, tokenizer):
+    wm, trace = hfwm.TextSeal(KEY), partial(hfwm.trace, novelist, tokenizer, max_new_tokens=6)
+    with pytest.raises(TypeError, match="one watermark"):
+        trace("a", [wm])
+    with pytest.raises(ValueError, match="no chat"):
+        trace(["a", "b"], wm)
+    with pytest.raises(ValueError, match="watermarking_config"):  # it would be labelled unmarked
+        trace("a", None, watermarking_config=wm)
+    run = trace("a", wm).export()
+    del run["parameters"]
+    with pytest.raises(ValueError, match='no "parameters"'):
+        hfwm.retrace(run, wm)
 
 
 def test_visitors_at_once_have_their_own_keys_and_repeatable_runs(visit, novelist, tokenizer):

@@ -63,9 +63,9 @@ class Controls:
         self.key = gr.Textbox(label="Key", type="password", placeholder="Empty: a throwaway one")
         with gr.Accordion("Sampling", open=False):
             seed = gr.Number(0, label="Seed", precision=0)
-            length = slider("New tokens", 16, 512, 256, step=1)
+            length = slider("New tokens", 16, 512, 256, step=1, precision=0)
             temperature = slider("Temperature", 0.1, 2, 0.8, step=0.05)
-            top_k = slider("Top-k (0 is off)", 0, 200, 50, step=1)
+            top_k = slider("Top-k (0 is off)", 0, 200, 50, step=1, precision=0)
             top_p = slider("Top-p", 0.1, 1, 0.95, step=0.01)
         self.setup = [names, prompt, seed, length, temperature, top_k, top_p]
         with gr.Row():

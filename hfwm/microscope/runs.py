@@ -11,6 +11,7 @@ import torch
 from transformers import GenerationConfig
 
 from hfwm.detection.detector import Detector
+from hfwm.evaluation.writing import checked_prompts
 from hfwm.keys import Key, KeyLike
 from hfwm.models import open_model, seeded
 from hfwm.results.trace import FORMAT, FORMAT_VERSION
@@ -41,16 +42,20 @@ def trace(
     unmarked. `settings` go to `generate`, and sampling is on unless they turn it off. `on_step` is
     called for each token or candidate sentence, and may raise to stop the run.
     """
+    if not isinstance(wm, Watermark | None):
+        raise TypeError("trace takes one watermark, or None. Open files by hfwm.load.")
+    for name in ("watermarking_config", "custom_generate"):
+        require(name not in settings, f"{name} cannot be set here: trace sets it from wm.")
+    checked_prompts([prompt])
     model, tokenizer = open_model(model), open_tokenizer(tokenizer)
-    by_sentence = isinstance(wm, KSemStamp)
     detector = None if wm is None else Detector(wm, tokenizer)
     strategy: Any = Tracer(tokenizer, on_step)
-    if by_sentence:
+    if isinstance(wm, KSemStamp):
         strategy = SentenceSampler(wm, tokenizer, on_candidate=on_step)
     settings["max_new_tokens"] = max_new_tokens
     # Looking at a run must not change what the program draws afterwards.
     with seeded(model, seed):
-        mark = None if by_sentence else wm
+        mark = None if isinstance(wm, KSemStamp) else wm
         answer_ids(model, tokenizer, [prompt], mark, custom_generate=strategy, **settings)
     found = strategy.traces[0]
     detection = detector and detector.detect(found.text)
@@ -74,7 +79,8 @@ def retrace(
     record = run if isinstance(run, Mapping) else _read(run)
     require(record.get("format") == FORMAT, "This is not a saved trace.")
     require(record.get("version") == FORMAT_VERSION, "This trace has a newer format. Upgrade hfwm.")
-    for name in ("prompt", "seed", "settings", "model", "scheme", "text"):
+    of_mark = ("parameters", "key_fingerprint") if record.get("scheme") else ()
+    for name in ("prompt", "seed", "settings", "model", "scheme", "text", *of_mark):
         require(name in record, f'This trace has no "{name}". Those from hfwm.trace have.')
     # Other arguments of `generate` can run code, and a file must not.
     settings = record["settings"]

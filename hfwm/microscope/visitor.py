@@ -1,6 +1,7 @@
 """What the page's controls do. Each browser tab has a `Visitor` of its own."""
 
 import json
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -28,12 +29,16 @@ class Visitor:
         require(len(setup.prompt) <= MAX_PROMPT, f"A prompt may have {MAX_PROMPT:,} characters.")
         is_seed = isinstance(setup.seed, int) and 0 <= setup.seed < 2**53
         require(is_seed, "The seed must be a whole number from 0 to 2⁵³.")
+        # A browser sends 2.0 as 2, which transformers refuses.
+        setup = replace(setup, temperature=float(setup.temperature))
         secret = Key.parse(key, warn=False) if key.strip() else self.throwaway_key
         self.cancel()
         old, self.study = self.study, Study(setup, secret, delta, centroids, {})
         self.in_editor = None
         if old and old.setup == setup and BASELINE in old.runs:
             self.study.runs[BASELINE] = old.runs[BASELINE]
+            # The page shows this answer at once, while the job may still wait for its turn.
+            self.study.model, self.study.tokenizer = old.model, old.tokenizer
 
     def start(self, study: Study, method: str, opener: Opener) -> Job:
         """Write what the study lacks for this method."""

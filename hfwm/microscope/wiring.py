@@ -17,6 +17,8 @@ from hfwm.microscope.visitor import Visitor
 QUIETLY: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
 # Drawing skips the queue, and events that come in meanwhile collapse into the last.
 AT_ONCE: dict[str, Any] = QUIETLY | {"queue": False, "trigger_mode": "always_last"}
+# Gradio shows an error only if its event went through the queue.
+MAY_REFUSE: dict[str, Any] = QUIETLY | {"concurrency_limit": None}
 # The browser makes the file, so that the server keeps none that another visitor could fetch.
 DOWNLOAD = """(file) => {
     const [name, content] = JSON.parse(file), link = document.createElement("a");
@@ -56,7 +58,7 @@ def wire(page: gr.Blocks, ui: Controls, opener: Opener, centroids: Any) -> None:
         "concurrency_limit": None,
         "trigger_mode": "multiple",
     }
-    begun = ui.run.click(begin, [visitor, ui.key, ui.delta, *ui.setup], **AT_ONCE)
+    begun = ui.run.click(begin, [visitor, ui.key, ui.delta, *ui.setup], **MAY_REFUSE)
     begun.success(write, **writing, **QUIETLY)
     ui.method.change(write, **writing, **QUIETLY)
     ui.cancel.click(Visitor.cancel, visitor, **AT_ONCE)
@@ -74,7 +76,7 @@ def wire(page: gr.Blocks, ui: Controls, opener: Opener, centroids: Any) -> None:
 
     file = gr.Textbox(visible=False)
     for button, make in zip(ui.downloads, (export_run, export_baseline, export_key), strict=True):
-        made = button.click(partial(download, make), [visitor, ui.method], file, **AT_ONCE)
+        made = button.click(partial(download, make), [visitor, ui.method], file, **MAY_REFUSE)
         made.success(None, file, js=DOWNLOAD)
 
 
