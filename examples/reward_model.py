@@ -1,6 +1,7 @@
 """Train a reward model with TRL on a CPU, then keep the best of four marked answers by it.
 
 These few made-up preferences teach it to favour a friendly tone. Put your own in their place.
+It needs `pip install ".[trl]"`, and leaves the reward model in the folder friendly-reward.
 """
 
 from itertools import product

@@ -1,5 +1,6 @@
 """Fine-tunes a model on marked text, and watches the mark rub off on it.
 
+pip install ".[trl]"  # it brings accelerate, which Trainer needs
 python examples/trainer.py [MODEL]
 """
 

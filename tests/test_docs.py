@@ -7,13 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from typer.main import get_command
 
 import hfwm
+from hfwm.cli import app
+from hfwm.keys import Key
+from hfwm.prf import philox
 from tests.helpers import KEY, ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "centroids" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -58,7 +63,34 @@ def test_the_documented_file_loads(tmp_path):
     assert hfwm.load(tmp_path / "wm.json") == hfwm.TextSeal(KEY)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_documented_vectors_hold():
+    page = (ROOT / "docs" / "formats.md").read_text()
+    rows = re.findall(r"^\| (\d+) \| \((.*)\) \| (\d+) \| (\d+) \| (\S+) \|$", page, re.MULTILINE)
+    assert rows
+    for key, context, token, word, uniform in rows:
+        contexts = np.array([re.findall(r"\d+", context)], np.int64)
+        arguments = Key(int(key)), contexts, np.array([[int(token)]])
+        assert philox.words(*arguments) == int(word)
+        assert philox.uniforms(*arguments) == np.float32(uniform)
+    assert f"fingerprint `{Key(KEY).fingerprint}`" in page
+    assert f"derives {Key(KEY).derive('key_a').reveal()} " in page
+    assert f"is the key {Key.parse('correct horse').reveal()}." in page
+
+
+def test_the_command_line_page_names_every_option():
+    page = (ROOT / "docs" / "command-line.md").read_text()
+    shared = page.partition("`detect` and `generate` share")[2].partition("\n")[0]
+    commands = dict(get_command(app).commands)
+    commands |= {f"centroids {n}": own for n, own in commands.pop("centroids").commands.items()}
+    for name, command in commands.items():
+        [row] = re.findall(rf"^\| `{name}\b.*", page, re.MULTILINE)
+        named = set(re.findall(r"-[-\w]+", row + shared * (name in ("detect", "generate"))))
+        for option in command.params:
+            if option.param_type_name == "option":
+                assert named & {*option.opts, *option.secondary_opts}, (name, option.name)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
