@@ -19,10 +19,10 @@ SMALLEST_WEIGHT = 2**16  # below this, the trip to oneDNN's tensors and back cos
 
 def fast_products(model: Any) -> AbstractContextManager[Any]:
     """A context for forward passes. It holds for this thread only, and changes no model."""
-    is_plain = model.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if is_plain and model.device.type == "cpu" and _is_mkl_on_amd():
-        return OneDnnProducts()
-    return nullcontext()
+    # An encoder may be any object with `encode`.
+    weight = next(model.parameters(), None) if isinstance(model, torch.nn.Module) else None
+    pays = weight is not None and _is_plain(weight) and not torch.is_autocast_enabled("cpu")
+    return OneDnnProducts() if pays and _is_mkl_on_amd() else nullcontext()
 
 
 class OneDnnProducts(TorchFunctionMode):
@@ -38,8 +38,12 @@ class OneDnnProducts(TorchFunctionMode):
 
 
 def _pays(weight: Tensor) -> bool:
-    is_plain = weight.is_cpu and weight.dtype == torch.float32 and weight.layout == torch.strided
-    return is_plain and weight.numel() >= SMALLEST_WEIGHT and not torch.compiler.is_compiling()
+    is_large = weight.numel() >= SMALLEST_WEIGHT
+    return is_large and _is_plain(weight) and not torch.compiler.is_compiling()
+
+
+def _is_plain(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.float32 and weight.layout == torch.strided
 
 
 @cache

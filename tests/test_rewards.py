@@ -226,3 +226,8 @@ def test_a_chat_is_read_back_from_its_tokens(tokenizer, name):
 
     check()
     assert read_prompt(tokenizer, tokenizer.encode("<s> Plain text ")) == (" Plain text ", "")
+
+
+def test_a_reward_that_cannot_be_loaded_is_named(tmp_path):
+    with pytest.raises(OSError, match=r"reward model .*missing"):
+        open_reward(tmp_path / "missing")

@@ -54,6 +54,8 @@ def detect(
     """Check texts for a watermark. Exits with 0 whatever the verdict, and with 2 on an error."""
     if not files and sys.stdin.isatty():
         raise ValueError("Name the files to check, or pipe text in.")
+    if method != "posterior" and not locate:
+        raise ValueError("--method says how to locate. Add --locate.")
     if show and output:
         raise ValueError("--show prints to the terminal, so it cannot go with -o.")
     files = files or [STDIN]

@@ -9,7 +9,7 @@ MODEL_HELP = "A model's name on the Hub, or its folder."
 
 def _above_zero(temperature: float) -> float:
     if not temperature > 0:
-        raise ValueError("--temperature must be above 0, because the mark steers a random draw.")
+        raise ValueError("--temperature must be above 0: this command always samples.")
     return temperature
 
 

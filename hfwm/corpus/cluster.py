@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
 from hfwm.corpus.workers import Batch, Results, T, Work, in_order
+from hfwm.errors import require_extra
 
 
 def private_address(address: str) -> str:
@@ -49,8 +49,7 @@ def on_cluster(work: Work[T], batches: Iterator[Batch], address: str) -> Results
 
 
 def _connect(address: str) -> Any:
-    if not find_spec("distributed"):
-        raise ValueError('--scheduler needs the extra "dask": pip install ".[dask]" in a clone.')
+    require_extra("dask", "distributed", "--scheduler")
     from distributed import Client, Security
 
     security = Security(require_encryption=address.startswith("tls://"))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hfwm.detection.inputs import Prompt
 from hfwm.models import eval_mode, open_model
+from hfwm.products import fast_products
 from hfwm.stats.entropy import log_probs_and_entropy
 from hfwm.vocabulary import fingerprint, open_tokenizer
 
@@ -87,7 +88,7 @@ class Reader:
             np.empty((n, N_RIVALS), np.float32),
         )
         windows = sorted(self._windows(documents, prompts), key=lambda window: len(window.ids))
-        with eval_mode(self.model):
+        with eval_mode(self.model), fast_products(self.model):
             while windows:
                 size = max(1, TOKENS_PER_PASS // len(windows[-1].ids))
                 self._read_batch(windows[-size:], reading)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from hfwm.errors import require
 from hfwm.results.detection import Detection, Region, Unit
-from hfwm.schemes.watermark import Watermark, require
+from hfwm.schemes.watermark import Watermark
 from hfwm.vocabulary import fingerprint
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from hfwm.errors import require
 from hfwm.evaluation import edits as standard
 from hfwm.evaluation.edits import Edit
 from hfwm.evaluation.measures import Measures, detector_for
 from hfwm.evaluation.report import Report
 from hfwm.evaluation.writing import checked_prompts, checked_settings, checked_texts, write
 from hfwm.models import open_model
-from hfwm.schemes.watermark import Watermark, require
+from hfwm.schemes.watermark import Watermark
 from hfwm.strategies.answers import Prompt
 from hfwm.version import __version__
 from hfwm.vocabulary import open_tokenizer

@@ -7,10 +7,10 @@ from typing import Any
 
 import regex
 
+from hfwm.errors import require
 from hfwm.evaluation.quality import runs
 from hfwm.evaluation.writing import checked_texts
 from hfwm.models import eval_mode, seeded
-from hfwm.schemes.watermark import require
 from hfwm.semantic.sentences import split
 from hfwm.strategies.answers import answers
 from hfwm.strategies.best_of_n import BestOfN

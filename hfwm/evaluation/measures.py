@@ -11,6 +11,7 @@ from hfwm.evaluation.estimates import Estimate, exponential, mean, rate
 from hfwm.evaluation.report import Arm
 from hfwm.evaluation.writing import Answers
 from hfwm.models import eval_mode
+from hfwm.products import fast_products
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import TokenScheme
 from hfwm.strategies.answers import Prompt
@@ -89,7 +90,7 @@ class Measures:
         def surprisal(prompt: int, ids: tuple[int, ...]) -> float:
             return quality.surprisal(model, tokenizer, self.prompts[prompt], ids)
 
-        with eval_mode(model):
+        with eval_mode(model), fast_products(model):
             logs = [(p, surprisal(p, tuple(ids))) for p, ids in self._by_prompt(rows) if ids]
         return exponential(mean(logs, low=0))
 

@@ -4,9 +4,10 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from hfwm.errors import require
 from hfwm.models import eval_mode, seeded
 from hfwm.schemes.ksemstamp import KSemStamp
-from hfwm.schemes.watermark import Watermark, require
+from hfwm.schemes.watermark import Watermark
 from hfwm.strategies.answers import Prompt, answer_ids
 from hfwm.vocabulary import as_text
 

@@ -2,10 +2,10 @@
 
 from functools import lru_cache
 from importlib.resources import files
-from importlib.util import find_spec
 from inspect import signature
 from typing import Any
 
+from hfwm.errors import require_extra
 from hfwm.models import open_model
 from hfwm.results.page import style
 from hfwm.semantic.centroids import Centroids
@@ -27,8 +27,7 @@ def open_microscope(
     `model` is a model or its name, and `centroids` are k-SemStamp's, or their file. It returns
     Gradio's page, which has `.local_url` and `.close()`.
     """
-    if find_spec("gradio") is None:
-        raise ImportError('The microscope needs the extra "app": pip install ".[app]" in a clone.')
+    require_extra("app", "gradio", "The microscope")
     import gradio as gr
     from starlette.middleware import Middleware
     from starlette.middleware.trustedhost import TrustedHostMiddleware

@@ -11,12 +11,13 @@ import torch
 from transformers import GenerationConfig
 
 from hfwm.detection.detector import Detector
+from hfwm.errors import require
 from hfwm.evaluation.writing import checked_prompts
 from hfwm.keys import Key, KeyLike
 from hfwm.models import open_model, seeded
 from hfwm.results.trace import FORMAT, FORMAT_VERSION
 from hfwm.schemes import SCHEMES, KSemStamp
-from hfwm.schemes.watermark import Watermark, require
+from hfwm.schemes.watermark import Watermark
 from hfwm.strategies.answers import Prompt, answer_ids
 from hfwm.strategies.sentence_sampler import SentenceSampler
 from hfwm.strategies.tracing import Tracer

@@ -5,10 +5,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from hfwm.errors import require
 from hfwm.keys import Key, new_key
 from hfwm.microscope.job import Job, Opener
 from hfwm.microscope.study import BASELINE, Setup, Study
-from hfwm.schemes.watermark import require, reveal_as_json
+from hfwm.schemes.watermark import reveal_as_json
 
 MAX_PROMPT = 20_000
 

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hfwm.errors import require
 from hfwm.hook.routes import Routes
 from hfwm.keys import Key
-from hfwm.schemes.watermark import Watermark, require
+from hfwm.schemes.watermark import Watermark
 from hfwm.spans import parse_pairs
 from hfwm.stats.laws import NullLaw
 from hfwm.stats.tails import Floats

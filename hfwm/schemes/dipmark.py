@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hfwm.errors import require
 from hfwm.prf import philox
 from hfwm.schemes.base import Ids, TokenScheme
-from hfwm.schemes.watermark import require
 from hfwm.stats.laws import Binomial
 from hfwm.stats.tails import Floats
 

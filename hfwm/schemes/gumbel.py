@@ -93,7 +93,8 @@ class RaceScheme(TokenScheme):
 class Gumbel(RaceScheme):
     """Replaces the random draw by a keyed one with the same law. It is vLLM's `gumbel`.
 
-    After the first `context_width` tokens a prompt has only one answer. `TextSeal` varies more.
+    The key makes every marked choice, so answers that begin alike often stay alike.
+    `TextSeal` varies more.
     """
 
     @cached_property

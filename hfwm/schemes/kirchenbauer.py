@@ -6,11 +6,11 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
+from hfwm.errors import require
 from hfwm.keys import Key
 from hfwm.prf import philox
 from hfwm.prf.philox import Array
 from hfwm.schemes.base import Ids, TokenScheme
-from hfwm.schemes.watermark import require
 from hfwm.stats.laws import Binomial
 from hfwm.stats.tails import Floats
 

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hfwm
+from hfwm.errors import require
 from hfwm.hook.strategy import AppliedStrategy, NotAProcessor
 from hfwm.prf import philox
-from hfwm.schemes.watermark import Watermark, require
+from hfwm.schemes.watermark import Watermark
 from hfwm.semantic.centroids import Centroids, default_centroids
 from hfwm.semantic.encoder import embed
 from hfwm.stats.tails import Floats

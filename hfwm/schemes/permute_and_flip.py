@@ -20,7 +20,7 @@ def exponential_noise(uniforms: Any) -> Any:
 class PermuteAndFlip(TokenScheme):
     """Takes the largest logit after keyed exponential noise. Its law is sharper than the model's.
 
-    After the first `context_width` tokens a prompt has only one answer.
+    The key makes every marked choice, so answers that begin alike often stay alike.
     """
 
     takes_whole_rows: ClassVar[bool] = True

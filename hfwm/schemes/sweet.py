@@ -1,7 +1,7 @@
 """Lee et al. (2024)."""
 
+from hfwm.errors import require
 from hfwm.schemes.kirchenbauer import GreenListScheme
-from hfwm.schemes.watermark import require
 
 
 class SWEET(GreenListScheme):

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from hfwm import gpu
+from hfwm.errors import require
 from hfwm.prf import philox
 from hfwm.sampling.candidates import in_cache
 from hfwm.schemes.base import Ids, TokenScheme
-from hfwm.schemes.watermark import require
 from hfwm.stats.laws import Binomial
 from hfwm.stats.tails import Floats
 

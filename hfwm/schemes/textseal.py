@@ -7,11 +7,11 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from hfwm.errors import require
 from hfwm.keys import Key
 from hfwm.prf import philox
 from hfwm.schemes.base import Ids
 from hfwm.schemes.gumbel import RaceScheme, gumbel_noise, only_winner, race
-from hfwm.schemes.watermark import require
 from hfwm.stats.tails import Floats
 
 

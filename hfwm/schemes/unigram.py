@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
+from hfwm.errors import require
 from hfwm.schemes.kirchenbauer import GreenListScheme
-from hfwm.schemes.watermark import require
 
 
 class Unigram(GreenListScheme):

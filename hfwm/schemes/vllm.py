@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hfwm.errors import require
 from hfwm.keys import write_secret
 from hfwm.prf import philox
 from hfwm.schemes.base import TokenScheme
 from hfwm.schemes.gumbel import Gumbel
 from hfwm.schemes.textseal import TextSeal
-from hfwm.schemes.watermark import require
 
 ALGORITHMS: dict[str, type[TokenScheme]] = {"gumbel": Gumbel, "dual_key_gumbel": TextSeal}
 SHARED = ("context_width", "deduplicate_contexts", "alpha")

@@ -8,6 +8,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self, dataclass_transform
 
+from hfwm.errors import require
 from hfwm.keys import Key, KeyLike, write_secret
 from hfwm.prf import philox
 from hfwm.vocabulary import TokenizerPin, open_tokenizer
@@ -17,11 +18,6 @@ FORMAT_VERSION = 1
 MAX_FILE_BYTES = 2**24
 
 _SCHEMES: dict[str, type["Watermark"]] = {}
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise ValueError(message)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from hfwm.models import borrowed_stream
+from hfwm.products import fast_products
 from hfwm.semantic.sentences import wording
 from hfwm.stats.tails import Floats
 
@@ -23,10 +25,9 @@ def open_encoder(encoder: Any) -> Any:
 
 @lru_cache(maxsize=2)
 def _load(name: str) -> Any:
-    import torch
     from sentence_transformers import SentenceTransformer
 
-    with torch.random.fork_rng(devices=[]):  # or a seeded run would differ the first time
+    with borrowed_stream():  # or a seeded run would differ the first time
         return SentenceTransformer(name, trust_remote_code=False)
 
 
@@ -34,7 +35,7 @@ def embed(encoder: Any, sentences: Sequence[str], prompt: str, progress: bool = 
     """[sentences, width], each distinct sentence encoded once."""
     places: dict[str, int] = {}
     order = [places.setdefault(wording(sentence), len(places)) for sentence in sentences]
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, fast_products(encoder):
         vectors = encoder.encode(
             list(places), prompt=prompt, normalize_embeddings=True, show_progress_bar=progress
         )

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import torch
 
+from hfwm.errors import require_extra
 from hfwm.models import device_and_dtype, eval_mode
+from hfwm.products import fast_products
 from hfwm.strategies.answers import Prompt
 from hfwm.strategies.chats import Chat, as_chat, as_words
 
@@ -67,7 +69,7 @@ class RewardModel:
         pad = self.model.config.get_text_config().pad_token_id
         size = 1 if pad is None else self.batch_size
         rewards = torch.empty(len(rows))
-        with eval_mode(self.model):
+        with eval_mode(self.model), fast_products(self.model):
             for start in range(0, len(rows), size):
                 batch = order[start : start + size]
                 rewards[batch] = self._forward([rows[index] for index in batch], pad or 0)
@@ -148,6 +150,7 @@ def _load(source: str, tokenizer: Any, trust_remote_code: bool) -> Any:
         model, report = AutoModelForSequenceClassification.from_pretrained(source, **options)
         untrained = report["missing_keys"]
     else:
+        require_extra("trl", "peft", "A PEFT adapter")
         from peft import PeftConfig, PeftModel
 
         adapter = PeftConfig.from_pretrained(source)

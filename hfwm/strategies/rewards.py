@@ -22,7 +22,10 @@ def open_reward(reward: Any = DEFAULT_REWARD, *, trust_remote_code: bool = False
     if isinstance(reward, tuple):
         return Reward(RewardModel(*reward, trust_remote_code=trust_remote_code))
     if isinstance(reward, torch.nn.Module) or not callable(reward):
-        return Reward(RewardModel(reward, trust_remote_code=trust_remote_code))
+        try:
+            return Reward(RewardModel(reward, trust_remote_code=trust_remote_code))
+        except OSError as error:  # transformers' message may name no model, and a call has two
+            raise OSError(f"Cannot load the reward model {reward}: {error}") from error
     return Reward(reward)
 
 

@@ -1,16 +1,15 @@
 """Runs the decoding loop with `generate`'s own draw, and records what the marker does."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from hfwm.hook.call import Call
 from hfwm.hook.marker import Marker
+from hfwm.models import borrowed_stream
 from hfwm.prf import philox
 from hfwm.results.spelling import label, spell
 from hfwm.results.token_trace import Option, TokenStep, TokenTrace
@@ -123,13 +122,6 @@ def _coming_route(moment: Moment) -> int | None:
         return None
     with borrowed_stream(moment.scores.device):
         return int(moment.marker.scheme.route(1, moment.scores.device))
-
-
-def borrowed_stream(device: torch.device) -> AbstractContextManager[None]:
-    """Puts the random streams of the CPU and of this device back as they were."""
-    if device.type == "cpu":
-        return torch.random.fork_rng([])
-    return torch.random.fork_rng([device], device_type=device.type)
 
 
 def _run(processors: Sequence[Any], ids: Tensor, scores: Tensor) -> Tensor:

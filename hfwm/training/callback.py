@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from transformers import TrainerCallback
 
+from hfwm.errors import require
 from hfwm.evaluation.measures import detector_for
 from hfwm.evaluation.writing import checked_prompts, checked_settings, checked_texts, write
 from hfwm.models import eval_mode, seeded
-from hfwm.schemes.watermark import require
 from hfwm.strategies.answers import Prompt
 from hfwm.strategies.rewards import open_reward
 from hfwm.training.radioactive import check_scheme, radioactivity

@@ -1,4 +1,4 @@
-"""`hfwm.radioactivity`: was a model trained on marked text? (Sander et al. 2024)"""
+"""`hfwm.radioactivity`: was a model trained on marked text? It is TextSeal's test."""
 
 import hashlib
 import math
@@ -15,10 +15,10 @@ from hfwm.detection.inputs import groups
 from hfwm.detection.reader import N_RIVALS, Reader, Reading
 from hfwm.detection.selection import Selection, select
 from hfwm.detection.verdicts import checked_fpr
+from hfwm.errors import require
 from hfwm.evaluation.writing import checked_texts
 from hfwm.results.detection import Detection
 from hfwm.schemes.base import Ids, TokenScheme
-from hfwm.schemes.watermark import require
 from hfwm.vocabulary import open_tokenizer
 
 UNSCORED = -1  # in place of a predicted token

@@ -4,13 +4,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from hfwm.errors import require
 from hfwm.keys import KeyLike
 from hfwm.prf import foreign
 from hfwm.schemes.base import Ids
 from hfwm.schemes.foreign.base import ForeignScheme
 from hfwm.schemes.gumbel import RaceScheme
 from hfwm.schemes.textseal import TextSeal2, fuse
-from hfwm.schemes.watermark import require
 from hfwm.stats.tails import Floats
 
 HASHES = {

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hfwm.errors import require
 from hfwm.keys import Key
 from hfwm.prf.foreign import murmur3
 from hfwm.schemes.base import Ids
 from hfwm.schemes.foreign.base import ForeignScheme
 from hfwm.schemes.gumbel import RaceScheme
 from hfwm.schemes.vllm import read_config
-from hfwm.schemes.watermark import require
 from hfwm.stats.tails import Floats
 
 SETTINGS = ("key", "key_b", "context_window", "mixing_probability")

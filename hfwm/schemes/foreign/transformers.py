@@ -11,10 +11,10 @@ import torch
 from transformers.generation import configuration_utils as configs
 from transformers.generation import logits_process as stock
 
+from hfwm.errors import require
 from hfwm.keys import Key
 from hfwm.schemes.base import Ids
 from hfwm.schemes.foreign.base import ForeignScheme
-from hfwm.schemes.watermark import require
 from hfwm.stats.laws import Binomial
 from hfwm.stats.tails import Floats
 
