@@ -51,7 +51,7 @@ def timed_row(label: str, shape: tuple[int, int], n: int, rounds: int) -> None:
     }
     arms = {name: partial(arm, num_return_sequences=n) for name, arm in arms.items()}
     arms["ours"] = partial(run, watermarking_config=hfwm.TextSeal(KEY), custom_generate=best)
-    on_another_cpu = patch("hfwm.products._is_mkl_on_amd", lambda: False)
+    on_another_cpu = patch("hfwm.products.faster_product", lambda: None)
     arms["stock products"] = on_another_cpu(lambda: arms["ours"]())
     green, plain, *ours = median_seconds(arms, rounds).values()
     ratios = (" / ".join(f"{peer / own:.2f}×" for own in ours) for peer in (green, plain))
