@@ -1,10 +1,14 @@
 """How fast marking is, beside no watermark and transformers' own.
 
-python benchmarks/generation_speed.py [step] [schemes] [generate]
+python benchmarks/generation_speed.py [step] [schemes] [repeats] [generate] [command]
 """
 
+import subprocess
 import sys
 from functools import partial
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 import transformers as hf
@@ -82,20 +86,36 @@ def step() -> None:
 
 
 def schemes() -> None:
-    heading("Every scheme's step at batch 16", "Scheme", "ms", "against no watermark")
+    labels = ("top-k and top-p", "top-p alone", "min-p alone", "no truncation")
+    heading("Every scheme's step at batch 16, ms and against no watermark", "Scheme", *labels)
     marks = every_scheme()
     marks["transformers' SynthID"] = hf.SynthIDTextWatermarkingConfig(5, list(range(30)))
-    arms = {name: sampling_step(16, mark, **SAMPLING) for name, mark in marks.items()}
-    seconds = median_seconds(arms, 7)
-    for name, own in seconds.items():
-        row(name, f"{own * 1000:.1f}", f"{seconds['no watermark'] / own:.2f}×")
+    columns = [
+        median_seconds({name: sampling_step(16, m, **WORK[label]) for name, m in marks.items()}, 5)
+        for label in labels
+    ]
+    for name in marks:
+        row(name, *(f"{t[name] * 1000:.1f} ({t['no watermark'] / t[name]:.2f}×)" for t in columns))
+
+
+def repeats() -> None:
+    columns = ("`generate`'s copy of the ids", "the repeat check", "with `skip_between`")
+    heading("What grows with the answer, ms a step at batch 32", "Tokens so far", *columns)
+    marks = every_scheme()
+    markers = [marks[name].processor(0).marker for name in ("TextSeal", "`skip_between`")]
+    for length in (200, 4000, 32_000):
+        ids, scores = torch.randint(VOCABULARY, (32, length)), torch.zeros(32, 1)
+        arms = [partial(torch.cat, [ids, ids[:, :1]], 1)]
+        arms += [partial(marker.marks, ids, scores) for marker in markers]
+        seconds = median_seconds(dict(enumerate(arms)), 101)
+        row(f"{length:,}", *(f"{own * 1000:.2f}" for own in seconds.values()))
 
 
 def generate() -> None:
     model, tokenizer = load(SMALL)
     pipe = hf.pipeline("text-generation", model=model, tokenizer=tokenizer)
     heading(f"{SMALL}, ms for each of 32 new tokens, prefill included", "Work", *COLUMNS)
-    for interface, batch, rounds in [("generate", 32, 3), ("generate", 1, 7), ("pipeline", 32, 2)]:
+    for interface, batch in product(("generate", "pipeline"), (32, 1)):
         prompts = [f"Some facts about {TOPICS[n % 8]}:" for n in range(batch)]
         if interface == "pipeline":
             run = partial(pipe, prompts, batch_size=batch)
@@ -108,11 +128,32 @@ def generate() -> None:
         }
         stock_off = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
         arms[ARMS[2]] = partial(run, logits_processor=[Filters(**SAMPLING)], **stock_off)
-        compare(f"`{interface}`, batch {batch}", median_seconds(arms, rounds), 1000 / 32)
+        compare(f"`{interface}`, batch {batch}", median_seconds(arms, 5), 1000 / 32)
+
+
+def command() -> None:
+    """Whole processes. The peer is the script that a user would write without hfwm."""
+    script = f"""if True:
+        import sys, transformers
+        pipe = transformers.pipeline("text-generation", "{SMALL}", dtype="float32")
+        chats = [[dict(role="user", content=line.strip())] for line in open(sys.argv[1])]
+        print(pipe(chats, batch_size=16, max_new_tokens=32, do_sample=True, **{SAMPLING}))
+    """
+    heading("32 new tokens, s", "Prompts", "a pipeline, no watermark", "`hfwm generate`", "Ratio")
+    with TemporaryDirectory() as folder:
+        mark, prompts = Path(folder, "watermark.json"), Path(folder, "prompts.txt")
+        hfwm.TextSeal(KEY).save(mark)
+        ours = ["-m", "hfwm", "generate", "-w", mark, "--model", SMALL, "--max-new-tokens", "32"]
+        run = partial(subprocess.run, check=True, capture_output=True)
+        for count in (1, 64):
+            prompts.write_text("".join(f"Explain {TOPICS[n % 8]}.\n" for n in range(count)))
+            lines = [[sys.executable, *own, prompts] for own in (["-c", script], ours)]
+            peer, own = median_seconds({i: partial(run, lines[i]) for i in (0, 1)}, 3).values()
+            row(count, f"{peer:.1f}", f"{own:.1f}", f"{peer / own:.2f}×")
 
 
 if __name__ == "__main__":
     describe_machine()
-    for part in (step, schemes, generate):
+    for part in (step, schemes, repeats, generate, command):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()
