@@ -118,8 +118,8 @@ class Marker(LogitsProcessor):
             whole_chat = scheme.deduplicate_contexts == "all"
             start = 0 if whole_chat else self.prompt_length
             # A skipped span used no keyed numbers, so its contexts are still fresh.
-            fresh = None if skipped is None else skipped[:, start + scheme.context_width : -1]
-            yield occurs(contexts, input_ids[:, start:-1], fresh)
+            unused = None if skipped is None else skipped[:, start + scheme.context_width : -1]
+            yield occurs(contexts, input_ids[:, start:-1], unused)
             if whole_chat and self.encoder_ids is not None:
                 copies = len(scores) // len(self.encoder_ids)
                 prompts = self.encoder_ids.to(scores.device).repeat_interleave(copies, 0)
