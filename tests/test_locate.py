@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 
 import hfwm
 from hfwm.detection.posterior import _forward_backward
@@ -73,3 +74,15 @@ def test_the_chain_averages_over_every_segmentation():
     log_ratio, chances = _forward_backward(ratios, start, enter, leave)
     assert log_ratio == pytest.approx(np.log(weights.sum()))
     assert chances == pytest.approx(weights @ paths / weights.sum())
+
+
+def test_synthid_is_located_where_the_writer_is_nearly_sure():
+    wm, ids = hfwm.SynthID(KEY), random_ids(4)
+    logits = torch.tensor([[0.8, 0.2]]).log()
+    torch.manual_seed(0)
+    for pair in torch.randint(2**17, (1000, 1, 2)):
+        law = wm.reweight(torch.tensor([ids[-4:]]), pair, logits).softmax(1)
+        ids.append(int(pair[0, law.multinomial(1)]))
+    result = hfwm.Detector(wm).locate(random_ids(2000, 1) + ids + random_ids(2000, 2))
+    assert result.log10_p < -8
+    assert overlap(result.regions, range(2000, 3000)) > 0.5
