@@ -1,5 +1,7 @@
 """The edits, intervals and quality measures that reports are made of."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +13,8 @@ from hfwm.evaluation import edits, estimates, quality, views
 from tests.helpers import PROSE
 
 NUMBERED = " ".join(f"w{n}" for n in range(2000))
-SIMPLE = [edits.delete_words, edits.substitute_words, edits.crop, edits.look_alikes]
+REPLACE = partial(edits.substitute_words, unmarked=["other words"])
+SIMPLE = [edits.delete_words, REPLACE, edits.crop, edits.look_alikes]
 
 
 @given(st.lists(st.text(), max_size=3), st.sampled_from(SIMPLE))

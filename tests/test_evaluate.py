@@ -11,7 +11,7 @@ import torch
 from transformers import T5Config, T5ForConditionalGeneration
 
 import hfwm
-from hfwm.evaluation import quality, writing
+from hfwm.evaluation import edits, quality, writing
 from tests.helpers import KEY, PROSE, SCHEMES, fixed_law, tiny
 
 PROMPTS = ["the license", "any work that you may copy", "a", "source and object form"]
@@ -22,9 +22,9 @@ evaluate = partial(hfwm.evaluate, progress=False, max_new_tokens=60)
 @pytest.fixture(scope="module")
 def report(writer, tokenizer):
     marks = [hfwm.Gumbel(KEY), hfwm.Kirchenbauer(KEY, delta=0), hfwm.Kirchenbauer(KEY, delta=8)]
-    edits = {"<b>Reversed</b>": lambda texts: [" ".join(text.split()[::-1]) for text in texts]}
+    own = {"<b>Reversed</b>": lambda texts: [" ".join(text.split()[::-1]) for text in texts]}
     return evaluate(
-        writer, tokenizer, marks, PROMPTS, human_texts=HUMAN, edits=edits, max_new_tokens=200
+        writer, tokenizer, marks, PROMPTS, human_texts=HUMAN, edits=own, max_new_tokens=200
     )
 
 
@@ -193,3 +193,16 @@ def test_saving_never_replaces_a_key(report, tmp_path):
 def test_bad_input_names_its_cause(writer, tokenizer, wrong, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         evaluate(writer, tokenizer, **{"watermarks": hfwm.Gumbel(KEY), "prompts": ["a"]} | wrong)
+
+
+def test_replaced_words_come_from_unmarked_answers(writer, tokenizer, monkeypatch):
+    # Words of marked answers are green under Unigram, wherever they are put.
+    seen, apply = [], edits.apply
+    monkeypatch.setattr(edits, "apply", lambda *given: seen.append(apply(*given)) or seen[-1])
+    unmarked, marked = evaluate(writer, tokenizer, hfwm.Unigram(KEY, delta=20), PROMPTS).arms
+    before, plain = (
+        {word for own in arm.answers for text in own for word in text.split()}
+        for arm in (marked, unmarked)
+    )
+    added = set(" ".join(seen[-1]["10% replaced"]).split()) - before
+    assert len(added & plain) >= 5

@@ -23,6 +23,7 @@ from hfwm.vocabulary import open_tokenizer
 LENGTHS = (25, 50, 100, 200, 400, 800)
 # What `generate` uses where neither the call nor the model says.
 SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}
+TRIAL = ["This sentence is a trial of every edit."]
 
 
 def evaluate(
@@ -73,10 +74,13 @@ def evaluate(
     detectors = [detector_for(wm, tokenizer, reader, fpr) for wm in marks]
     judge = _with_tokenizer(judge) if judge is not None else (model, tokenizer)
     rewriter = rewriter if rewriter is None else _with_tokenizer(rewriter)
-    edits = standard.usual(human_texts, rewriter, batch_size, seed) | dict(edits or {})
     measures = Measures(tokenizer, prompts, samples, judge, lengths, human_texts)
+
+    def every_edit(unmarked: list[str]) -> dict[str, Edit]:
+        return standard.usual(unmarked, human_texts, rewriter, batch_size, seed) | dict(edits or {})
+
     # A brief trial finds mistakes before the long wait, and compiles what would else be timed.
-    standard.apply(edits, ["This sentence is a trial of every edit."])
+    standard.apply(every_edit(TRIAL), TRIAL)
     for wm in (None, *marks):
         steps = min(max_new_tokens, getattr(wm, "context_width", 0) + 2)
         brief = settings | {"max_new_tokens": steps, "min_new_tokens": 0}
@@ -92,12 +96,14 @@ def evaluate(
     ) as bar:
         unmarked = draw(None, advance=bar.update)
         arms = [measures.cost("unmarked", unmarked)]
-        intact: dict[str, list[float]] = {name: [] for name in edits}
+        # A model may answer with nothing at all, so the trial's words are there too.
+        in_force = every_edit(unmarked.texts + TRIAL)
+        intact: dict[str, list[float]] = {name: [] for name in in_force}
         for name, wm, detector in zip(_names(marks), marks, detectors, strict=True):
             bar.set_description(name)
             answers = draw(wm, advance=bar.update)
             bar.set_description(f"{name}, measuring")
-            edited = standard.apply(edits, answers.texts)
+            edited = standard.apply(in_force, answers.texts)
             for label, texts in edited.items():
                 intact[label] += map(standard.left_intact, answers.texts, texts)
             arm = measures.cost(name, answers)

@@ -27,12 +27,16 @@ TEXT_TO_TEXT_INSTRUCTION = "Paraphrase this sentence: {}"
 
 
 def usual(
-    human_texts: Sequence[str], rewriter: tuple[Any, Any] | None, batch_size: int, seed: int
+    unmarked: Sequence[str],
+    human_texts: Sequence[str],
+    rewriter: tuple[Any, Any] | None,
+    batch_size: int,
+    seed: int,
 ) -> dict[str, Edit]:
     """The edits of a report, as far as there is something to make them with."""
     edits: dict[str, Edit] = {
         "10% deleted": partial(delete_words, seed=seed),
-        "10% replaced": partial(substitute_words, seed=seed),
+        "10% replaced": partial(substitute_words, unmarked=unmarked, seed=seed),
         "Half cropped": partial(crop, seed=seed),
         "Look-alikes": partial(look_alikes, seed=seed),
     }
@@ -65,9 +69,15 @@ def delete_words(texts: Sequence[str], share: float = 0.1, seed: int = 0) -> lis
     return [_WORD_AND_SPACE.sub(lambda m: "" if draw() < share else m[0], text) for text in texts]
 
 
-def substitute_words(texts: Sequence[str], share: float = 0.1, seed: int = 0) -> list[str]:
-    """Replace each word, with the chance `share`, by any word of the texts."""
-    rng, words = random.Random(seed), sorted({w for text in texts for w in WORD.findall(text)})
+def substitute_words(
+    texts: Sequence[str], share: float = 0.1, seed: int = 0, *, unmarked: Sequence[str]
+) -> list[str]:
+    """Replace each word, with the chance `share`, by any word of the `unmarked` texts.
+
+    Words from marked texts would carry a mark that needs no context, such as Unigram's.
+    """
+    rng, words = random.Random(seed), sorted({w for text in unmarked for w in WORD.findall(text)})
+    require(words, "Replacing words needs unmarked texts that have some.")
     return [
         WORD.sub(lambda m: rng.choice(words) if rng.random() < share else m[0], text)
         for text in texts
