@@ -14,6 +14,9 @@ from hfwm.schemes.base import Ids, TokenScheme
 from hfwm.stats.laws import Binomial
 from hfwm.stats.tails import Floats
 
+# Milder than usual: the first rounds use up a token's entropy, and the later ones add only noise.
+TILT = 0.8
+
 
 def tournament(probs: Any, words: Any, depth: Any) -> Any:
     """The law of the last round's winner. On CUDA Triton compiles this, so it is kept plain."""
@@ -52,4 +55,4 @@ class SynthID(TokenScheme):
 
     @property
     def null(self) -> Binomial:
-        return Binomial(0.5, self.depth)
+        return Binomial(0.5, self.depth, TILT)

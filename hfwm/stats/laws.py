@@ -13,6 +13,9 @@ WEIGHT_STEP = 0.025
 
 
 class NullLaw(ABC):
+    # For `ratio`: about how many standard deviations a marked token lies above the mean.
+    tilt: float = 1.3
+
     @property
     @abstractmethod
     def mean(self) -> float: ...
@@ -35,13 +38,8 @@ class NullLaw(ABC):
 
     def ratio(self, evidence: Floats) -> Floats:
         """The likelihood ratio of this law tilted well upward, against this law. Its mean is 1."""
-        t = self._bounded(np.asarray(self._tilt / np.sqrt(self.variance)))
+        t = self._bounded(np.asarray(self.tilt / np.sqrt(self.variance)))
         return np.exp(t * evidence - self.cumulant(t))
-
-    @property
-    def _tilt(self) -> float:
-        """About how many standard deviations a marked token's evidence lies above the mean."""
-        return 1.3
 
     def _bounded(self, t: Floats) -> Floats:
         return t
@@ -83,6 +81,7 @@ class Exponential(NullLaw):
 class Binomial(NullLaw):
     chance: float
     trials: int = 1
+    tilt: float = NullLaw.tilt
 
     @property
     def mean(self) -> float:
@@ -91,11 +90,6 @@ class Binomial(NullLaw):
     @property
     def variance(self) -> float:
         return self.mean * (1 - self.chance)
-
-    @property
-    def _tilt(self) -> float:
-        # A tournament's first rounds use up a token's entropy, and the later ones add only noise.
-        return super()._tilt if self.trials == 1 else 0.8
 
     def cumulant(self, t: Floats) -> Floats:
         return self.trials * np.logaddexp(np.log1p(-self.chance), np.log(self.chance) + t)

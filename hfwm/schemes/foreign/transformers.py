@@ -15,6 +15,7 @@ from hfwm.errors import require
 from hfwm.keys import Key
 from hfwm.schemes.base import Ids
 from hfwm.schemes.foreign.base import ForeignScheme
+from hfwm.schemes.synthid import TILT
 from hfwm.stats.laws import Binomial
 from hfwm.stats.tails import Floats
 
@@ -138,7 +139,7 @@ class TransformersSynthID(TransformersScheme):
     @property
     def null(self) -> Binomial:
         # The table is not exactly half ones, and on a long text that would pass for a mark.
-        return Binomial(self._processor.sampling_table.double().mean().item(), len(self.keys))
+        return Binomial(self._processor.sampling_table.double().mean().item(), len(self.keys), TILT)
 
 
 def from_transformers(
