@@ -1,26 +1,38 @@
-"""Secret keys: how they are made, read, derived and kept out of sight."""
+"""Secret keys: how they are made, read and derived."""
 
 import hashlib
-import os
 import secrets
-import tempfile
 import unicodedata
 import warnings
 from numbers import Integral
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 GUESSABLE_BELOW = 2**32
 KEY_LIMIT = 2**64
 
 
 def new_key() -> int:
-    """A random 64-bit key. Whoever holds it can detect, forge and remove the mark."""
+    """Make a random secret key for a watermark.
+
+    Whoever holds the key can detect, forge and remove the mark. Without it, marked text can never
+    be detected, so save the watermark before you use it.
+
+    Returns:
+        A 64-bit integer, from the operating system's secure random source.
+
+    Example:
+        >>> wm = hfwm.TextSeal(hfwm.new_key())
+        >>> wm.save("watermark.json")
+    """
     return GUESSABLE_BELOW + secrets.randbelow(KEY_LIMIT - GUESSABLE_BELOW)
 
 
 class Key:
-    """A 64-bit secret that shows only its fingerprint, and that a pickle leaves behind."""
+    """A 64-bit secret. It prints as its fingerprint, and a pickle of it leaves the value out.
+
+    Attributes:
+        fingerprint: Eight hexadecimal digits that name the key without giving it away.
+    """
 
     __slots__ = ("_value", "fingerprint")
 
@@ -30,13 +42,24 @@ class Key:
 
     @classmethod
     def parse(cls, key: "KeyLike", *, warn: bool = True) -> "Key":
-        """Integers and strings of digits are used as they are. Other text is a passphrase."""
+        """Read a key as users give it. With `warn`, one that could be guessed draws a warning.
+
+        Integers and strings of digits are used as they are. Any other text is a passphrase.
+        """
         if isinstance(key, Key):
             return key
         if isinstance(key, str):
             # A key read from a file must equal the same key typed.
             text = unicodedata.normalize("NFC", key.lstrip("\ufeff").strip())
-            key = int(text) if text.isascii() and text.isdigit() else text.encode()
+            if warn and ("hfwm-watermark" in text or text.lower().endswith(".json")):
+                warnings.warn(
+                    "This key is taken as a passphrase, but looks like a watermark file or its "
+                    "name. To open one, use hfwm.load(path) or hfwm.loads(text).",
+                    stacklevel=2,
+                )
+            is_number = text.isascii() and text.isdigit()
+            # An encoding error would hold the passphrase.
+            key = int(text) if is_number else text.encode(errors="surrogatepass")
         if isinstance(key, bytes):
             if not key:
                 raise ValueError("The key is empty. Make one with hfwm.new_key().")
@@ -47,7 +70,7 @@ class Key:
         if isinstance(key, bool) or not isinstance(key, Integral):
             raise TypeError(
                 f"A key is an integer, a string or bytes, not {type(key).__name__}. "
-                "Make one with hfwm.new_key()."
+                "Make one with hfwm.new_key(), or open a watermark file with hfwm.load."
             )
         if not 0 <= int(key) < KEY_LIMIT:
             raise ValueError("A numeric key must lie in [0, 2**64).")
@@ -60,6 +83,11 @@ class Key:
         return cls(int(key))
 
     def reveal(self) -> int:
+        """Return the secret number itself.
+
+        Raises:
+            RuntimeError: If this key came out of a pickle, which holds only its fingerprint.
+        """
         if self._value is None:
             raise RuntimeError(
                 "This watermark came from a pickle, which never holds the key. "
@@ -68,7 +96,7 @@ class Key:
         return self._value
 
     def derive(self, label: str) -> "Key":
-        """An independent key. Labels are part of the format and never change."""
+        """Make an independent key from this one. Marked text depends on the label for ever."""
         return Key(int.from_bytes(self._digest(label)[:8], "big"))
 
     def _digest(self, label: str) -> bytes:
@@ -85,7 +113,7 @@ class Key:
     def __hash__(self) -> int:
         return hash(self.fingerprint)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type["Key"], tuple[None, str]]:
         # Trainer pickles generation configs into checkpoints, which get published.
         return Key, (None, self.fingerprint)
 
@@ -97,26 +125,3 @@ class Key:
 
 
 KeyLike = Key | int | str | bytes
-
-
-def write_secret(path: str | os.PathLike[str], text: str, *, overwrite: bool) -> None:
-    """Write a file that only its owner can read, whole or not at all."""
-    path = Path(path).expanduser()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        if not overwrite:
-            path.touch(mode=0o600, exist_ok=False)
-        Path(draft).replace(path)
-    except FileExistsError:
-        raise FileExistsError(
-            f"{path} exists, and text marked with a lost key can never be detected. "
-            "Choose another name, or pass overwrite=True (--overwrite on the command line)."
-        ) from None
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hfwm.keys import write_secret
 from hfwm.results.page import fragment, page
+from hfwm.secrecy import write_secret
 
 REVEALED = '<p class="note">This view shows keyed numbers, which are as secret as the key.</p>'
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from hfwm.errors import require
-from hfwm.keys import write_secret
 from hfwm.prf import philox
 from hfwm.schemes.base import TokenScheme
 from hfwm.schemes.gumbel import Gumbel
 from hfwm.schemes.textseal import TextSeal
+from hfwm.secrecy import write_secret
 
 ALGORITHMS: dict[str, type[TokenScheme]] = {"gumbel": Gumbel, "dual_key_gumbel": TextSeal}
 SHARED = ("context_width", "deduplicate_contexts", "alpha")

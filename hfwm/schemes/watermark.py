@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from hfwm.errors import require
-from hfwm.keys import Key, KeyLike, write_secret
+from hfwm.keys import Key, KeyLike
 from hfwm.prf import philox
+from hfwm.secrecy import write_secret
 from hfwm.vocabulary import TokenizerPin, open_tokenizer
 
 FORMAT = "hfwm-watermark"
