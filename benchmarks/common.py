@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from hfwm.models import open_model
+from hfwm.loading import open_model
 
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 KEY = 0x243F6A8885A308D3

@@ -18,7 +18,7 @@ from readings import detector, remember_readings
 
 from hfwm.detection.reader import Reading
 from hfwm.schemes import SCHEMES
-from hfwm.schemes.gumbel import RaceScheme
+from hfwm.schemes.race import RaceScheme
 
 LENGTHS = [20, 40, 60, 80, 100, 130, 160, 200, 250, 300]
 

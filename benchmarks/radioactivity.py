@@ -12,9 +12,9 @@ from common import KEY, SMALL, heading, load, row, unseen_prompts
 from transformers import Trainer, TrainingArguments
 
 import hfwm
-from hfwm.models import open_model
+from hfwm.loading import open_model
 from hfwm.results.terminal import format_p
-from hfwm.strategies.answers import encode_prompts
+from hfwm.strategies.prompts import encode_prompts
 
 TRAINED = 16  # of the 24 prompts, each with two answers
 

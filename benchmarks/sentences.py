@@ -19,12 +19,13 @@ import answers as earlier
 import numpy as np
 import torch
 from common import KEY, LARGE, SAMPLING, SMALL, heading, load, read_rows, row
+from hfwm.detection.sentences import SentenceChecker
 
 import hfwm
-from hfwm.detection.sentences import SentenceChecker
 from hfwm.evaluation.edits import left_intact, reword
 from hfwm.semantic.sentences import split
-from hfwm.strategies.answers import answers, encode_prompts
+from hfwm.strategies.answers import answers
+from hfwm.strategies.prompts import encode_prompts
 
 DATA, CACHE = map(Path, sys.argv[1:3])
 LENGTH = {"max_new_tokens": 640}

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hfwm
-from hfwm.hook.marker import Marker
-from hfwm.sampling.repeats import occurs, occurs_on_device
-from hfwm.spans import Spans
+from hfwm.hook.processor import MarkingProcessor
+from hfwm.sampling.repeats import occurs, repeat_lengths, repeat_lengths_by_torch
+from hfwm.sampling.spans import Spans
 from tests.helpers import KEY, detected, generate, random_ids
 
 OPEN, CLOSE = 1001, 1002
@@ -25,11 +25,14 @@ def marks(wm, prompt, answer, tokenizer=None):
 @given(st.lists(st.integers(0, 2), max_size=20), st.integers(1, 4), st.booleans(), st.randoms())
 def test_both_searches_for_a_context_agree_with_a_plain_one(history, width, skips, random):
     context = random.choices(range(3), k=width)
-    skipped = [skips and random.random() < 0.5 for _ in history[width - 1 :]]
-    expected = any(history[at:][:width] == context and not s for at, s in enumerate(skipped))
+    skipped = [skips and random.random() < 0.5 for _ in history]
+    ends = [end for end, is_skipped in enumerate(skipped, 1) if not is_skipped]
+    matched = [n for n in range(1, width + 1) for e in ends if history[:e][-n:] == context[-n:]]
+    expected = max(matched, default=0)
     rows = [torch.tensor([row], dtype=torch.long) for row in (context, history)]
     rows.append(torch.tensor([skipped], dtype=torch.bool) if skips else None)
-    assert occurs(*rows).tolist() == occurs_on_device(*rows).tolist() == [expected]
+    assert repeat_lengths(*rows).tolist() == repeat_lengths_by_torch(*rows).tolist() == [expected]
+    assert occurs(*rows).tolist() == [expected == width]
 
 
 def test_all_searches_the_prompt_and_single_turn_does_not():
@@ -42,7 +45,7 @@ def test_all_searches_the_prompt_and_single_turn_does_not():
 
 def test_all_searches_an_encoders_prompt_too():
     wm = hfwm.Gumbel(KEY, deduplicate_contexts="all")
-    marker = Marker(wm, 1, encoder_ids=torch.tensor([[3, 4, 5, 6, 7], [8, 8, 8, 8, 8]]))
+    marker = MarkingProcessor(wm, 1, encoder_ids=torch.tensor([[3, 4, 5, 6, 7], [8, 8, 8, 8, 8]]))
     scores = marker(torch.tensor([[0, 3, 4, 5, 6]] * 4), torch.zeros(4, 9))
     assert scores.isinf().any(1).tolist() == [False, False, True, True]
 

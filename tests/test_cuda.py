@@ -11,10 +11,10 @@ import pytest
 import torch
 
 import hfwm
-from hfwm import gpu
+from hfwm.kernels import availability
 from hfwm.prf import philox
 from hfwm.sampling.candidates import Candidates
-from hfwm.schemes.gumbel import gumbel_noise, only_winner
+from hfwm.schemes.race import gumbel_noise, only_winner
 from tests.helpers import BOS, KEY, ROOT, ROUTES, SCHEMES, detected, generate, tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -117,8 +117,8 @@ def test_a_step_never_waits_for_the_gpu(make, settings, chat):
 def test_where_triton_fails_the_plain_path_marks_the_same_tokens(model, monkeypatch):
     wm = hfwm.TextSeal(KEY)
     fused = write(model, wm, **USUAL)
-    monkeypatch.setattr(gpu, "_kernels_work", gpu.cache(gpu._kernels_work.__wrapped__))
-    monkeypatch.setattr(gpu, "kernels", lambda: __import__("no_such_compiler"))
+    monkeypatch.setattr(availability, "_kernels_work", availability._kernels_work.__wrapped__)
+    monkeypatch.setattr("hfwm.kernels.first_use.check", lambda _: __import__("no_such_compiler"))
     with pytest.warns(UserWarning, match="slower path.*no_such_compiler"):
         assert write(model, wm, **USUAL).equal(fused)
 

@@ -6,8 +6,8 @@ import torch
 import transformers as hf
 from scipy import stats
 
-from hfwm.hook.call import Call
-from hfwm.hook.rows import BRANCHING, Branches
+from hfwm.hook.batch import BRANCHING, Branches
+from hfwm.hook.strategy_call import StrategyCall
 from hfwm.strategies.decoding import Decoding
 from tests.helpers import BOS, PAD, ROUTES, detected, fixed_law, generate, tiny
 
@@ -24,7 +24,7 @@ MODELS = {
 
 
 def plain_loop(model, input_ids, **arguments):
-    call = Call(model, input_ids, **arguments)
+    call = StrategyCall(model, input_ids, **arguments)
     rows = call.prompts()
     rows.logits()
     rows.keep([row for row in range(len(rows.ids)) for _ in range(call.copies)])
@@ -35,7 +35,7 @@ def in_pieces(read_first, kinds=None):
     """A strategy that writes each row five tokens at a time, from branches that it throws away."""
 
     def strategy(model, input_ids, **arguments):
-        call, answers = Call(model, input_ids, **arguments), []
+        call, answers = StrategyCall(model, input_ids, **arguments), []
         prompts = call.prompts()
         if read_first:
             prompts.logits()
@@ -46,9 +46,9 @@ def in_pieces(read_first, kinds=None):
                 if read_first:
                     trunk.logits()
                 decoding = Decoding(call, trunk.branch(3))
-                (set() if kinds is None else kinds).add(type(decoding.rows))
+                (set() if kinds is None else kinds).add(type(decoding.batch))
                 for step in range(5):
-                    tokens = call.draw(decoding.rows)
+                    tokens = call.sampler(decoding.batch)
                     tokens[:-1] = 100 + step  # the other branches must not be seen
                     decoding.step(tokens)
                     decoding.drop({0})

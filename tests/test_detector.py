@@ -185,3 +185,49 @@ def test_p_values_stay_valid_over_many_watermarks():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(hfwm.Detector(hfwm.TextSeal(KEY)))
+
+
+def test_a_result_is_true_only_if_it_is_watermarked(model):
+    detector = hfwm.Detector(wm := hfwm.TextSeal(KEY))
+    results = detector.detect_batch([generate(model, wm)[0], random_ids(99), []])
+    assert [(r.verdict, bool(r)) for r in results] == [
+        *(("watermarked", True), ("not_detected", False), ("inconclusive", False))
+    ]
+
+
+def test_results_share_nothing_that_can_change():
+    detector, ids = hfwm.Detector(hfwm.TextSeal(KEY)), np.array([random_ids(60)] * 2)
+    first, second = detector.detect_batch(ids)
+    expected = detector.detect(ids[0].tolist()).export(reveal=True)
+    first.provenance["x"] = first.provenance["versions"]["x"] = first.to_dict()["versions"]["y"] = 1
+    ids[:] = 0
+    assert second.export(reveal=True) == expected
+    assert "x" not in second.provenance | detector.detect([]).provenance["versions"]
+    assert second._unit_scores.values.base is None
+
+
+def test_marks_with_the_same_prf_values_are_said_to_be_alike():
+    for twins in [
+        (hfwm.Gumbel(KEY), hfwm.RandomizedGumbel(KEY)),
+        (hfwm.TextSeal(KEY), hfwm.TextSeal2(KEY)),
+        (hfwm.Kirchenbauer(KEY), hfwm.Kirchenbauer(KEY, delta=1)),
+    ]:
+        with pytest.warns(UserWarning, match="can't be told apart"):
+            assert "can't be told apart" in hfwm.Detector(twins).detect([1]).caveat
+    assert hfwm.Detector([hfwm.Gumbel(KEY), hfwm.TextSeal(KEY)]).detect([1]).caveat is None
+
+
+def test_a_long_text_is_tokenized_in_pieces_with_the_same_result(tokenizer, monkeypatch):
+    detector, text = hfwm.Detector(hfwm.TextSeal(KEY), tokenizer), "\ufeffGrüße\r\n" + PROSE
+    whole = detector.detect(text)
+    monkeypatch.setattr("hfwm.detection.documents.PIECE_LENGTH", 1500)
+    monkeypatch.setattr("hfwm.detection.documents.GROUP_LENGTH", 2000)
+    [_, in_pieces, _] = detector.detect_batch(["", text, "狐" * 4000])
+    assert in_pieces == whole
+    assert in_pieces.units == whole.units
+
+
+def test_a_text_of_too_many_tokens_is_refused_before_it_is_all_tokenized(tokenizer, monkeypatch):
+    monkeypatch.setattr("hfwm.detection.documents.MAX_LENGTH", 1000)
+    with pytest.raises(ValueError, match="1,000 tokens at most"):
+        hfwm.Detector(hfwm.TextSeal(KEY), tokenizer).detect("狐" * 999)

@@ -88,11 +88,11 @@ def test_only_survivors_are_hashed(wm, monkeypatch, settings, most):
 
 
 @pytest.mark.parametrize("length", [5, 7, 12])
-def test_a_marker_tells_which_rows_it_marks(make, length):
+def test_the_processor_tells_which_rows_it_marks(make, length):
     ids = torch.tensor([range(12), [0, 1, 2, *[9] * 9], [0, 1, 2, 50, *range(8)]])[:, :length]
     scores = torch.zeros(3, 500)
-    marker = make(KEY, skip_between=[(50, 51)]).processor(3).marker
-    assert marker.marks(ids, scores).equal((marker(ids, scores) != scores).any(1))
+    marking = make(KEY, skip_between=[(50, 51)]).processor(3).processor
+    assert marking.is_marked(ids, scores).equal((marking(ids, scores) != scores).any(1))
 
 
 def test_ties_in_the_race_go_to_the_lowest_id(monkeypatch):

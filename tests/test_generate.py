@@ -1,5 +1,6 @@
 """Every way of calling `generate`, with every scheme."""
 
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
@@ -8,6 +9,7 @@ import torch
 import transformers as hf
 
 import hfwm
+from hfwm.hook.frames import IN_GENERATE, IN_GET_LOGITS_PROCESSOR, ONLY_IN_GENERATE
 from tests.helpers import BOS, KEY, PAD, ROUTES, detected, fixed_law, generate, tiny
 
 SETTINGS = [
@@ -76,14 +78,6 @@ def test_apply_can_be_undone_and_opted_out_of(model):
     assert generate(model, None, route=None).equal(unmarked)
 
 
-def test_a_removed_watermark_does_not_come_back(model):
-    first, second = hfwm.Gumbel(KEY).apply(model), hfwm.TextSeal(KEY).apply(model)
-    first.remove()
-    assert model.generation_config.watermarking_config == hfwm.TextSeal(KEY)
-    second.remove()
-    assert model.generation_config.watermarking_config is None
-
-
 def test_apply_reaches_a_model_that_delegates():
     class Outer(torch.nn.Module):
         def __init__(self):
@@ -92,20 +86,6 @@ def test_apply_reaches_a_model_that_delegates():
             self.config, self.generate = self.inner.config, self.inner.generate
 
     assert detected(hfwm.Gumbel(KEY), generate(Outer(), hfwm.Gumbel(KEY), "apply"))
-
-
-def test_replacing_the_generation_config_does_not_lose_the_mark():
-    model, wm = tiny(), hfwm.Gumbel(KEY)
-    with wm.apply(model):
-        model.generation_config = hf.GenerationConfig()
-        with pytest.raises(RuntimeError, match="replaced"):
-            generate(model, None, route=None)
-        assert detected(wm, generate(model, None, route=None))
-        model.generation_config = hf.GenerationConfig()
-        model(torch.tensor([[BOS]]))  # a training step
-        assert detected(wm, generate(model, None, route=None))
-    assert not detected(wm, generate(model, None, route=None))
-    assert not model._forward_pre_hooks
 
 
 def test_an_applied_model_still_compiles_whole():
@@ -262,32 +242,42 @@ def test_a_wrapped_watermark_names_the_fix(model, wm):
         hf.LogitsProcessorList([wm])(torch.ones(1, 9, dtype=torch.long), torch.zeros(1, 9))
 
 
-def test_an_unknown_caller_gets_the_same_mark_or_an_error(wm):
-    if wm.early_bias is not None:
-        with pytest.raises(RuntimeError, match="after_filters"):
-            wm.construct_processor(1024, "cpu")
-    else:
-        assert type(wm.construct_processor(1024, "cpu")) is type(wm.processor())
+def test_an_unknown_caller_is_an_error(wm):
+    with pytest.raises(RuntimeError, match="cannot read the settings"):
+        wm.construct_processor(1024, "cpu")
+
+
+@pytest.mark.parametrize(
+    "name", sorted({*IN_GENERATE, *IN_GET_LOGITS_PROCESSOR, *ONLY_IN_GENERATE})
+)
+def test_a_renamed_variable_of_generate_is_an_error(model, tokenizer, name, monkeypatch):
+    for method in (hf.GenerationMixin.generate, hf.GenerationMixin._get_logits_processor):
+        function = inspect.unwrap(method)
+        code = function.__code__
+        renamed = {
+            kind: tuple(f"{n}_2" if n == name else n for n in getattr(code, kind))
+            for kind in ("co_varnames", "co_cellvars")
+        }
+        monkeypatch.setattr(function, "__code__", code.replace(**renamed))
+    for route in ROUTES:
+        # Where the variable is also a keyword of a call, Python itself objects.
+        with pytest.raises((RuntimeError, TypeError), match=f"cannot read the settings|'{name}'"):
+            generate(model, hfwm.TextSeal(KEY), route, custom_generate=hfwm.BestOfN(tokenizer, n=1))
+
+
+def test_two_processors_in_one_step_are_an_error(model):
+    wm, ids = hfwm.Kirchenbauer(KEY), torch.arange(9)[None]
+    with pytest.raises(ValueError, match="twice"):
+        generate(
+            model, None, logits_processor=[wm.processor(), hf.TopKLogitsWarper(9), wm.processor()]
+        )
+    with pytest.raises(ValueError, match="twice"):
+        wm.processor(0)(ids, wm.processor(0)(ids, torch.zeros(1, 9)))
 
 
 def test_continuous_batching_is_refused(model, wm):
     with pytest.raises(ValueError, match="Continuous batching"):
         model._get_logits_processor(hf.GenerationConfig(do_sample=True, watermarking_config=wm))
-
-
-def test_continuous_batching_with_its_own_config_gives_no_unmarked_text():
-    model, config = tiny(), hf.GenerationConfig(do_sample=True, max_new_tokens=9, eos_token_id=2)
-    settings = hf.ContinuousBatchingConfig(num_blocks=16, max_batch_tokens=32)
-
-    def tokens():
-        outputs = model.generate_batch(
-            [[BOS, 5]], config, settings, progress_bar=False, warmup=False
-        )
-        return [token for output in outputs.values() for token in output.generated_tokens]
-
-    assert tokens()
-    with hfwm.Gumbel(KEY).apply(model):
-        assert not tokens()
 
 
 def test_a_loop_that_passes_only_the_last_token_is_told():
@@ -300,8 +290,12 @@ def test_settings_that_mark_nothing_are_not_silent(model):
     wm = hfwm.TextSeal(KEY)
     with pytest.warns(UserWarning, match="max_new_tokens"):
         generate(model, wm, n=4)
-    with pytest.warns(UserWarning, match="top_k=1"):
-        generate(model, wm, top_k=1)
+    for greedy in ({"top_k": 1}, {"top_p": 0.0}, {"min_p": 1.0}):
+        for late in (wm, hfwm.Kirchenbauer(KEY, after_filters=True)):
+            with pytest.raises(ValueError, match="no choice"):
+                generate(model, late, **greedy)
+            with pytest.raises(ValueError, match="no choice"):
+                late.processor(**greedy)
     with pytest.raises(ValueError, match="assistant_ensemble_weight"):
         generate(model, wm, assistant_model=tiny(), assistant_ensemble_weight=0.5)
     with pytest.raises(TypeError, match="model or pipeline"):

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import hfwm
-from hfwm import gpu
 from tests.helpers import KEY
 
 triton = pytest.importorskip("triton")
@@ -40,7 +39,7 @@ def built(request, monkeypatch):
 
     monkeypatch.setattr(triton.runtime.driver, "_active", driver)
     monkeypatch.setattr(triton.JITFunction, "__getitem__", compile_only)
-    monkeypatch.setattr(gpu, "serves", lambda tensor: True)
+    monkeypatch.setattr("hfwm.kernels.can_use_triton", lambda tensor: True)
     return kernels
 
 

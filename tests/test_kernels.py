@@ -8,11 +8,11 @@ import pytest
 import torch
 
 import hfwm
-from hfwm import gpu
+from hfwm import kernels
 from hfwm.keys import Key
 from hfwm.prf import philox
 from hfwm.sampling.filters import Filters
-from hfwm.schemes.gumbel import gumbel_noise, race
+from hfwm.schemes.race import gumbel_noise, race
 from tests.helpers import KEY, keys
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -38,10 +38,13 @@ SETTINGS = [
 
 def by_kernel(function, *arguments):
     if INTERPRETED:
-        with patch.object(gpu, "serves", lambda tensor: True), np.errstate(all="ignore"):
+        with (
+            patch.object(kernels, "can_use_triton", lambda tensor: True),
+            np.errstate(all="ignore"),
+        ):
             return function(*arguments)
     arguments = [a.cuda() if isinstance(a, torch.Tensor) else a for a in arguments]
-    assert gpu.serves(arguments[-1])
+    assert kernels.can_use_triton(arguments[-1])
     return function(*arguments).cpu()
 
 
@@ -135,7 +138,8 @@ def test_broken_logits_still_leave_no_law_to_draw_from(scheme, settings):
 
 
 def test_the_first_use_check_passes_and_catches_a_wrong_filter():
-    from hfwm.kernels import check, filtering
+    from hfwm.kernels import filtering
+    from hfwm.kernels.first_use import check
 
     device, right = torch.device("cpu" if INTERPRETED else "cuda"), filtering.survivors
     with np.errstate(all="ignore"):

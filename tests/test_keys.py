@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -14,13 +15,14 @@ import transformers as hf
 
 import hfwm
 from hfwm.results import terminal
+from hfwm.schemes.registry import marking_schemes
 from tests.helpers import KEY, PROSE, generate, random_ids, tiny
 
 
 def assert_no_key(data):
     data = data if isinstance(data, bytes) else str(data).encode()
     secret = hfwm.Gumbel(KEY).secret
-    labels = ["key_a", "key_b", "anchor", *(kind.name for kind in hfwm.schemes.SCHEMES)]
+    labels = ["key_a", "key_b", "anchor", *(kind.name for kind in marking_schemes())]
     for key in [KEY, *(secret.derive(label).reveal() for label in labels)]:
         forms = [b"%d" % key, b"%x" % key, key.to_bytes(8, "big"), key.to_bytes(8, "little")]
         assert not any(form in data for form in forms)
@@ -194,3 +196,82 @@ def test_the_file_pins_its_tokenizer(tmp_path, tokenizer, other_tokenizer, model
     (tmp_path / "tokenizer").rename(tmp_path / "moved")
     with pytest.raises(OSError, match="--tokenizer"):
         hfwm.Detector(wm)
+
+
+def test_loads_takes_the_text_of_a_file(make, tmp_path):
+    make(KEY).save(tmp_path / "wm.json")
+    content = (tmp_path / "wm.json").read_bytes()
+    assert hfwm.loads(content) == hfwm.loads("\ufeff" + content.decode()) == make(KEY)
+
+
+@pytest.mark.parametrize("secret", [hfwm.TextSeal(KEY).file_text(), str(KEY), f"{KEY:x}"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        hfwm.load,
+        hfwm.Centroids.load,
+        hfwm.retrace,
+        hfwm.from_vllm,
+        hfwm.from_sglang,
+        lambda secret: hfwm.loads(secret[:-1]),
+        lambda secret: hfwm.from_vllm({"key_file": secret}),
+        lambda secret: hfwm.from_vllm({secret: 1}),
+        lambda secret: hfwm.Gumbel(1 << 40).save(secret),
+        lambda secret: hfwm.Gumbel(1 << 40).to_vllm(secret),
+        lambda secret: hfwm.Gumbel(1 << 40, context_width=secret),
+        lambda secret: hfwm.Gumbel(1 << 40).apply(secret),
+        lambda secret: hfwm.KSemStamp(1 << 40, centroids=secret),
+        lambda secret: hfwm.Detector(hfwm.KSemStamp(1 << 40, encoder=secret)),
+        lambda secret: hfwm.Detector(secret),
+        lambda secret: hfwm.Detector(hfwm.Gumbel(1 << 40), secret),
+        lambda secret: hfwm.Detector(hfwm.Gumbel(1 << 40), model=secret),
+        lambda secret: hfwm.RewardModel(secret),
+    ],
+)
+def test_no_error_quotes_a_secret_that_was_passed_in_the_wrong_place(
+    use, secret, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises((OSError, TypeError, ValueError)) as caught:
+        use(secret)
+    error = caught.value
+    while error:
+        assert_no_key(repr(error) + str(error))
+        error = error.__context__
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_file_is_named_unless_it_may_be_a_passphrase(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"missing\.json"):
+        hfwm.load(tmp_path / "missing.json")
+    with pytest.raises(FileNotFoundError) as caught:
+        hfwm.load("correct horse")
+    assert "horse" not in str(caught.value)
+    with pytest.raises(ValueError, match=r"hfwm\.loads"):
+        hfwm.load(hfwm.Gumbel(KEY).file_text())
+
+
+def test_a_file_or_its_name_is_not_taken_for_a_passphrase_in_silence():
+    for mistaken in ("watermark.json", hfwm.Gumbel(KEY).file_text()):
+        with pytest.warns(UserWarning, match=r"hfwm\.load"):
+            hfwm.Gumbel(mistaken)
+
+
+def test_to_dict_describes_the_watermark_and_stays_out_of_saved_configs(wm, tmp_path):
+    assert (wm.to_dict()["scheme"], wm.to_dict()["parameters"]) == (wm.name, wm.parameters)
+    assert_no_key(wm.to_dict())
+    hf.GenerationConfig(watermarking_config=wm).save_pretrained(tmp_path)
+    assert hf.GenerationConfig.from_pretrained(tmp_path).watermarking_config is None
+
+
+def test_tab_completion_offers_what_users_need(wm):
+    assert {"apply", "save", "fingerprint", "context_width"} <= set(dir(wm))
+    assert len(dir(wm)) <= 22
+    assert all(hasattr(wm, name) for name in dir(wm))
+
+
+def test_it_works_where_no_folder_can_hold_compiled_code():
+    # With only the locator for zip files, Numba finds no place to write, as in such a container.
+    environment = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
+    code = f"import hfwm; print(hfwm.Detector(hfwm.TextSeal({KEY})).detect(range(99)).n_scored)"
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"95\n"

@@ -54,9 +54,11 @@ def test_wholly_marked_short_and_empty_texts(model, wm, method):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_p_value_covers_the_whole_search(make, tokenizer, method):
-    ids = np.array(tokenizer.encode(TEXTS["code"] + TEXTS["one line"]))
-    results = [hfwm.Detector(make(key), fpr=0.1).locate(ids, method) for key in keys(250)]
-    assert_valid([result.p_value for result in results])
+    ids = np.array(tokenizer.encode(TEXTS["code"][:1500] + TEXTS["one line"][:400]))
+    results = [hfwm.Detector(make(key), fpr=0.1).locate(ids, method) for key in keys(1000)]
+    # A search that went uncorrected would pass these several times over. The bounds are 1.12, 1.25
+    # and 1.37 times the levels.
+    assert_valid([result.p_value for result in results], levels=(0.5, 0.2, 0.1))
     assert not any(result.regions for result in results if not result.is_watermarked)
 
 

@@ -10,7 +10,7 @@ import hfwm
 from hfwm.detection import replay
 from hfwm.detection.reader import TOKENS_PER_PASS, Reader
 from hfwm.detection.selection import select
-from hfwm.vocabulary import open_tokenizer
+from hfwm.loading import open_tokenizer
 from tests.helpers import (
     BOS,
     KEY,
@@ -87,10 +87,13 @@ def test_p_values_are_valid_whatever_the_reader(name, peaked, tokenizer):
 @pytest.mark.parametrize("name", ["gumbel", "textseal", "textseal2"])
 def test_replay_scores_follow_their_null_table(name, peaked):
     wm, ids = SCHEMES[name](KEY), generate(peaked, None, n=60)[0].numpy()
-    evidence = replay.ReplayEvidence(
+    evidence = replay.ReplayStatistic(
         wm, select(wm, [ids], None), Reader(peaked).read([ids], [None])
     )
-    values = np.stack([evidence.observe(SCHEMES[name](key)) for key in keys(4000)])
+    values = np.empty((4000, len(evidence.means)))
+    for row, key in zip(values, keys(4000), strict=True):
+        evidence.scheme = SCHEMES[name](key)
+        row[:] = evidence.values(None, slice(None))
     observed = np.bincount(np.searchsorted(replay.LEVELS, values.ravel()), minlength=81)
     expected = evidence.laws.sum(0) * len(values)
     assert np.all(np.abs(observed - expected) <= 5 * np.sqrt(expected) + 2)
@@ -110,7 +113,7 @@ def test_cells_have_their_stated_chances():
 @pytest.mark.parametrize("length", [1, 3, 10, 41, 60, 200])
 def test_the_replay_tail_is_within_a_fifth_of_exact(peaked, length):
     wm, ids = hfwm.TextSeal(KEY), generate(peaked, None, n=length + 4)[0].numpy()
-    evidence = replay.ReplayEvidence(
+    evidence = replay.ReplayStatistic(
         wm, select(wm, [ids], None), Reader(peaked).read([ids], [None])
     )
     chances = np.ones(1)
@@ -150,7 +153,7 @@ def test_a_reader_takes_its_own_tokenizer_as_given(model, tokenizer, tmp_path, m
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path)
     given = open_tokenizer(tmp_path)
-    monkeypatch.delattr("hfwm.detection.reader.open_tokenizer")
+    monkeypatch.delattr("hfwm.detection.reader.tokenizer_saved_with")
     assert Reader(tmp_path, given).tokenizer is given
 
 

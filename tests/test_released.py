@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hfwm
-from tests.helpers import ROOT, SCHEMES, SMALL_MODEL
+from tests.helpers import KEY, ROOT, SCHEMES, SMALL_MODEL
 
 FOLDER = ROOT / "tests" / "fixtures" / "format-1"
 MARKED = json.loads((FOLDER / "marked.json").read_text())
@@ -48,6 +48,13 @@ def test_the_default_centroids_never_change():
     assert stored == hfwm.KSemStamp(stored.key)
     assert stored.centroids == hfwm.Centroids.load(FOLDER / "centroids.json")
     assert stored.centroids.fingerprint == SENTENCES["centroids"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["textseal", "ksemstamp"])
+def test_a_saved_run_gives_the_same_answer_again(name):
+    path = FOLDER / f"run-{name}.json"
+    assert hfwm.retrace(path, KEY).text == json.loads(path.read_text())["text"]
 
 
 @pytest.mark.real

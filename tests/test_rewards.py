@@ -1,5 +1,6 @@
 """Each kind of reward gets its input as it was trained, or there is an error that says why."""
 
+import asyncio
 import json
 import math
 from copy import deepcopy
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from tokenizers.processors import TemplateProcessing
 
 import hfwm
-from hfwm.strategies.chats import read_prompt
+from hfwm.strategies.prompts import recover_prompt
 from hfwm.strategies.rewards import open_reward
 from tests.helpers import BOS, EOS, PROSE, tiny
 from tests.test_best_of_n import CHATML
@@ -185,11 +186,19 @@ def test_a_reward_model_refuses_to_judge_without_the_prompt(model, tokenizer):
         model.generate(inputs_embeds=torch.zeros(1, 3, 16), **settings)
 
 
-def test_functions_written_for_strings_for_messages_and_for_ids():
+def test_functions_get_messages_for_chats_and_strings_for_text_with_no_trial_call():
     from trl.rewards import get_soft_overlong_punishment, think_format_reward
 
     arguments = [said("user", "Why?")] * 2, ["<think>a</think>b", "b"], [[5] * 9, [5]]
-    assert open_reward(lambda completions: map(len, completions))(*arguments) == [17, 1]
+    calls = []
+
+    def lengths(completions):
+        calls.append(completions)
+        return map(len, completions)
+
+    assert open_reward(lengths)(["Why?"] * 2, arguments[1]) == [17, 1]
+    assert open_reward(lengths)(arguments[0], ["", "b"]) == [1, 1]
+    assert calls == [arguments[1], [said("assistant", ""), said("assistant", "b")]]
     assert open_reward(think_format_reward)(*arguments) == [1, 0]
     assert open_reward(get_soft_overlong_punishment(5, 2))(*arguments) == [-1, 0]
 
@@ -222,12 +231,39 @@ def test_a_chat_is_read_back_from_its_tokens(tokenizer, name):
         chat = [{"role": r, "content": text} for r, text in zip(roles, texts, strict=False)]
         chat = chat if chat[-1]["role"] == "user" else chat[:-1]
         ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-        assert read_prompt(tokenizer, ids) == (chat, "")
+        assert recover_prompt(tokenizer, ids) == (chat, "")
 
     check()
-    assert read_prompt(tokenizer, tokenizer.encode("<s> Plain text ")) == (" Plain text ", "")
+    assert recover_prompt(tokenizer, tokenizer.encode("<s> Plain text ")) == (" Plain text ", "")
 
 
 def test_a_reward_that_cannot_be_loaded_is_named(tmp_path):
     with pytest.raises(OSError, match=r"reward model .*missing"):
         open_reward(tmp_path / "missing")
+
+
+def test_an_async_function_works_also_inside_an_event_loop():
+    async def lengths(completions, **kwargs):
+        await asyncio.sleep(0)
+        return [len(completion) for completion in completions]
+
+    async def in_a_notebook():
+        return open_reward(lengths)(["a", "b"], ["", "four"])
+
+    assert open_reward(lengths)(["a", "b"], ["", "four"]) == [0, 4]
+    assert asyncio.run(in_a_notebook()) == [0, 4]
+
+
+def test_a_function_gets_each_prompts_own_column(writer, tokenizer):
+    def near(prompts, completions, target, **kwargs):
+        assert target == [{"a": 0, "b": 999}[prompt] for prompt in prompts]
+        return [-abs(len(text) - goal) for text, goal in zip(completions, target, strict=True)]
+
+    best = hfwm.BestOfN(tokenizer, near)
+    pipe = hf.pipeline("text-generation", model=writer, tokenizer=tokenizer)
+    settings = {"custom_generate": best, "max_new_tokens": 8, "reward_kwargs": {"target": [0, 999]}}
+    pipe(["a", "b"], batch_size=2, **settings)
+    for ranking, pick in zip(best.rankings, (min, max), strict=True):
+        assert len(ranking.best.text) == pick(len(c.text) for c in ranking.candidates)
+    with pytest.raises(ValueError, match="one value for each of the 1 prompts"):
+        pipe(["a", "b"], **settings)

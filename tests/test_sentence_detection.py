@@ -15,10 +15,10 @@ from typer.testing import CliRunner
 
 import hfwm
 from hfwm.cli import app
-from hfwm.detection.sentences import SentenceChecker
+from hfwm.detection.verdicts import Setup, build_detection
 from hfwm.semantic.fitting import directions
 from hfwm.semantic.sentences import split
-from hfwm.stats.subsets import table_law
+from hfwm.stats.subsets import table_sum_pmf
 from tests.helpers import CORPUS, KEY, TEXTS, assert_valid, generate, keys, static_encoder
 
 
@@ -29,23 +29,24 @@ def marked(novelist, sem, tokenizer):
 
 
 def judged(sem, clusters):
-    return SentenceChecker(sem, None, 1e-3, 0, 1).result(np.array(clusters, int))
+    score = sem.score_clusters(np.array(clusters, int))
+    return build_detection(Setup.of(sem, "exact", 1e-3, {}), score, "")
 
 
 @given(st.lists(st.lists(st.integers(0, 6), min_size=4, max_size=4), max_size=3), st.integers(1, 3))
 def test_the_law_is_that_of_all_valid_sets(table, size):
     sums = Counter(map(sum, product(*([*map(sum, combinations(row, size))] for row in table))))
     expected = [sums[score] / sums.total() for score in range(max(sums) + 1)]
-    assert table_law(table, size) == pytest.approx(expected)
+    assert table_sum_pmf(table, size) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("rule", ["change", "paper"])
 def test_p_values_hold_however_the_text_repeats(sem, rule):
     texts = [*TEXTS.values(), "The first of two long lines. And here comes the other one. " * 40]
     paths = [sem.clusters([text[a:b] for a, b in split(text)])[0] for text in texts]
-    checkers = [SentenceChecker(replace(sem, key=k, rule=rule), None, 0.1, 0, 1) for k in keys(400)]
+    marks = [replace(sem, key=key, rule=rule) for key in keys(400)]
     for path in paths:
-        assert_valid([checker.result(path).p_value for checker in checkers])
+        assert_valid([np.exp(mark.score_clusters(path).log_p) for mark in marks])
 
 
 def test_every_valid_set_is_equally_likely(sem):

@@ -49,7 +49,7 @@ def assert_read_as_written(sampler, texts):
     """The detector cuts the sentences that the sampler chose, and finds them in their clusters."""
     for text, trace in zip(texts, sampler.traces, strict=True):
         assert trace.text == text.removesuffix("\ufffd")
-        chosen = [s.chosen.cluster for s in trace.steps if s.chosen.cluster is not None]
+        chosen = [s.chosen.details["cluster"] for s in trace.steps if s.chosen.sentence]
         found, _ = sampler.sem.clusters([text[a:b] for a, b in split(text)])
         assert found.tolist() == chosen
 
@@ -84,12 +84,14 @@ def test_the_trace_gives_every_reason(novelist, sampler, sem):
     for step in steps:
         assert step.chosen in seen
         assert len(step.candidates) <= sem.max_trials
-        assert len(step.valid_clusters) == 2
-        assert step.previous_cluster not in step.valid_clusters
+        valid = step.details["valid_clusters"]
+        assert len(valid) == 2
+        assert step.details["previous_cluster"] not in valid
         for c in step.candidates:
             if c.reason in ("valid", "used", "margin", "cluster"):
-                assert (c.cluster in step.valid_clusters) == (c.reason != "cluster")
-                assert c.reason == "cluster" or (c.margin >= sem.margin) == (c.reason != "margin")
+                cluster, margin = c.details["cluster"], c.details["margin"]
+                assert (cluster in valid) == (c.reason != "cluster")
+                assert c.reason == "cluster" or (margin >= sem.margin) == (c.reason != "margin")
     assert {c.reason for c in seen} >= {"valid", "cluster", "margin", "used"}
 
 
@@ -108,11 +110,16 @@ def test_other_architectures(name, sampler, tokenizer, word_ids):
     assert sum(step.chosen.reason == "valid" for step in sampler.traces[0].steps) >= 2
 
 
-def test_a_token_watermark_marks_the_same_text(novelist, sampler, sem, tokenizer, wm):
-    [text] = write(novelist, sampler, wm, n=110)
+def test_a_token_watermark_marks_the_same_text(novelist, sampler, sem, tokenizer, word_ids, wm):
+    stop = tokenizer.encode(
+        "."
+    )  # scripted, since a green list can hold the full stop back for long
+    settings = scripted(lambda answer: stop if len(answer) % 9 == 8 else word_ids)
+    [text] = write(novelist, sampler, wm, n=144, **settings)
     assert hfwm.Detector(wm, tokenizer).detect(text).is_watermarked
     result = hfwm.Detector(sem).detect(text)
-    assert result.score >= 0.8 * result.n_scored > 1
+    assert result.is_watermarked
+    assert result.score >= 0.9 * result.n_scored > 10
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -238,8 +245,6 @@ def test_apply_marks_a_pipeline_until_it_is_removed(novelist, sem, tokenizer):
             is_marked(custom_generate=print)
         with pytest.raises(ValueError, match="Continuous"):
             novelist.generate(torch.tensor([[BOS]]), cache_implementation="paged")
-        twin = copy.deepcopy(novelist)
-        assert twin.generate.model is twin
     assert not is_marked()
     assert is_marked(custom_generate=hfwm.SentenceSampler(sem, tokenizer))
 

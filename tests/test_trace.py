@@ -66,7 +66,7 @@ def test_the_chances_shown_are_the_laws_drawn_from(tokenizer):
         for name, delta in (("before", 0), ("after", 2)):
             expected = ((logits + delta * green) / 0.5).softmax(0).tolist()
             assert [getattr(o, name) for o in step.likeliest] == pytest.approx(expected)
-        stronger = moment.under(replace(wm, delta=5)).law()[0, 10:14]
+        stronger = moment.under(replace(wm, delta=5)).probabilities()[0, 10:14]
         assert torch.allclose(stronger, ((logits + 5 * green) / 0.5).softmax(0))
 
 

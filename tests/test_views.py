@@ -13,10 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hfwm
-from hfwm.detection.units import lay_out
 from hfwm.results.chart import line_chart
 from hfwm.results.painting import Mark, paint
-from hfwm.results.spelling import spell
+from hfwm.vocabulary import decode_each
 from tests.helpers import KEY, PROSE, generate, random_ids
 
 HOSTILE = (
@@ -76,7 +75,7 @@ def test_no_mark_splits_a_character(text, cuts):
 
 def test_ids_are_spelled_in_whole_characters(detector, tokenizer):
     ids = tokenizer.encode(SCRIPTS)
-    assert "".join(spell(tokenizer, ids)) == SCRIPTS
+    assert "".join(decode_each(tokenizer, ids)) == SCRIPTS
     assert "".join(Parsed(detector.detect([0, 0, *ids]).html()).pieces) == SCRIPTS
     bare = hfwm.Detector(hfwm.TextSeal(KEY)).detect([5, 6, 7])
     assert "".join(Parsed(bare.html()).pieces) == "5 6 7 "
@@ -96,14 +95,10 @@ def test_a_view_has_the_verdict_the_reasons_the_regions_and_the_curve(detector, 
 
 def test_without_reveal_no_token_can_be_told_from_its_neighbours(wm):
     result = hfwm.Detector(wm).detect(random_ids(103))
-    reasons = [unit.reason for unit in result.units]
-    spans = [(unit.start, unit.end) for unit in result.units]
     values = np.array([unit.evidence for unit in result.units if unit.counted])
-    null = (np.full(len(values), moment) for moment in (wm.null.mean, wm.null.variance))
     whole = len(values) // 5 * 5
     values[:whole] = np.roll(values[:whole].reshape(-1, 5), 1, axis=1).ravel()
-    units = lay_out(spans, reasons, values, *null)
-    shuffled = replace(result, _explain=lambda: units)
+    shuffled = replace(result, _unit_scores=replace(result._unit_scores, values=values))
     assert shuffled._repr_html_() == result._repr_html_()
     assert shuffled.export() == result.export()
     assert shuffled.html(reveal=True) != result.html(reveal=True)

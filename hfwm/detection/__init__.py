@@ -1,1 +1,1 @@
-"""From texts to p-values."""
+"""From texts to p-values: input -> document -> counted tokens -> `Score` -> `Detection`."""

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import regex
-from numpy.typing import NDArray
+
+from hfwm.arrays import Ids
 
 _INVISIBLE = "\ufeff\u2060\u2061\u2062\u2063\u2064\u00ad\u034f\u180e"
 # These scripts mark the ends of words with a zero-width space.
@@ -40,10 +41,12 @@ Shifts = tuple[list[int], list[int]]
 
 @dataclass(frozen=True, slots=True)
 class CleanText:
+    """A cleaned text, and each shift of its characters on the way."""
+
     text: str
     shifts: tuple[Shifts, ...] = ()
 
-    def original_spans(self, spans: NDArray[np.int64]) -> NDArray[np.int64]:
+    def original_spans(self, spans: Ids) -> Ids:
         """[n, 2] spans of the clean text -> the same spans of the text as given."""
         for places, moved in reversed(self.shifts):
             spans = spans + np.array(moved)[np.searchsorted(places, spans, "right") - 1]

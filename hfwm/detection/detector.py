@@ -1,165 +1,287 @@
-"""The public face of detection."""
+"""`hfwm.Detector`, the public face of detection."""
 
+import math
 import os
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
-from hfwm.detection.batches import as_columns, texts_of
-from hfwm.detection.checker import LOCALIZERS, Checker
-from hfwm.detection.documents import Document, encode
-from hfwm.detection.inputs import Source, groups, source, with_prompt
-from hfwm.detection.reader import Reader, Reading
-from hfwm.detection.sentences import SentenceChecker
-from hfwm.detection.verdicts import checked_fpr
+from hfwm.detection.inputs import Mask, TextOrIds, Texts, checked_input, input_groups
+from hfwm.detection.localization import LOCALIZERS
+from hfwm.detection.reader import Reader
+from hfwm.detection.scorers import (
+    TESTS,
+    TESTS_WITH_READER,
+    Group,
+    Scored,
+    SentenceScorer,
+    TokenScorer,
+)
+from hfwm.detection.verdicts import Setup, build_detection, checked_fpr
+from hfwm.errors import require
+from hfwm.loading import ModelLike, Tokenizer, TokenizerLike, open_tokenizer
 from hfwm.results.detection import Detection
-from hfwm.schemes.base import TokenScheme
-from hfwm.schemes.ksemstamp import KSemStamp
-from hfwm.schemes.watermark import Watermark, from_json, reveal_as_json
-from hfwm.vocabulary import open_tokenizer
+from hfwm.schemes.files import loads
+from hfwm.schemes.sentence_scheme import SentenceScheme
+from hfwm.schemes.token_scheme import TokenScheme
+from hfwm.schemes.watermark import Watermark
 
-TESTS = ("plain", "entropy", "replay")
+# Without `score`, since many datasets have a column of that name, which `map` would replace.
+DATASET_COLUMNS = ("verdict", "is_watermarked", "p_value", "log10_p", "z_score", "n_scored")
+INDISTINGUISHABLE = (
+    "Two of this detector's watermarks have the same PRF values, so their marks can't be told "
+    "apart, and a result may name either. Give each a key of its own."
+)
 
 
 class Detector:
-    """Checks texts for a watermark. One detector can serve many threads.
+    """Checks texts for a watermark, and gives each a p-value. One detector can serve many threads.
 
     Args:
-        wm: A watermark, or a list of them. With several, each result is about the best match,
-            and its p-value is corrected for the number tried.
-        tokenizer: The writer's tokenizer or its name. Without it, the one that the watermark
-            file names is used, or else the model's. Token ids need none, nor does `KSemStamp`.
-        model: A causal language model with the writer's vocabulary, or its name. Reading the
-            text with it finds the mark in far fewer tokens.
-        fpr: The false-positive rate at which a text is called watermarked.
-        test: "plain", "entropy" or "replay". The default is the strongest one available.
+        wm: A watermark, or a list of them. With several, each result is about the best match, and
+            its p-value is multiplied by the number tried.
+        tokenizer: The generating model's tokenizer, or its name. By default, the one that the
+            watermark file names, or else `model`'s. Token ids and sentence watermarks need none.
+        model: A reader: a causal language model with the same vocabulary, or its name. It tells
+            where the generating model had a choice, which finds the mark in far fewer tokens.
+        fpr: The false-positive rate that you accept. A text is flagged if p is at most this.
+        test: "plain", "entropy" or "replay". By default, the strongest that the other arguments
+            allow.
+
+    Raises:
+        TypeError: If `wm` is not a watermark.
+        ValueError: If the tokenizer or the reader has another vocabulary than the watermark's.
+
+    Example:
+        >>> wm = hfwm.TextSeal(hfwm.new_key())
+        >>> with wm.apply(pipe):
+        ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+        >>> result = hfwm.Detector(wm, tokenizer).detect(reply["generated_text"])
+        >>> result.verdict, result.p_value < 0.001
+        ('watermarked', True)
     """
 
     def __init__(
         self,
         wm: Watermark | Sequence[Watermark],
-        tokenizer: Any = None,
+        tokenizer: "TokenizerLike | None" = None,
         *,
-        model: Any = None,
+        model: "ModelLike | None" = None,
         fpr: float = 1e-3,
         test: str | None = None,
     ) -> None:
-        schemes: Any = tuple(wm) if isinstance(wm, list | tuple) else (wm,)
-        self.watermarks: tuple[Watermark, ...] = schemes
-        if not schemes or not all(isinstance(w, TokenScheme | KSemStamp) for w in schemes):
-            raise TypeError(
-                "Detector takes a watermark or a list of them. Open files by hfwm.load."
-            )
-        if test not in (None, *TESTS):
-            raise ValueError(f"test must be one of {TESTS}.")
+        self.watermarks = checked_watermarks(wm, "Detector")
         self.fpr, self._test = checked_fpr(fpr), test
-        if all(isinstance(w, KSemStamp) for w in schemes) and (model is not None or test):
-            raise ValueError("KSemStamp has one test, which takes no language model. Pass neither.")
-        if tokenizer is None and test == "plain" and isinstance(model, str | os.PathLike):
+        require(test in (None, *TESTS), f"test must be one of {TESTS}.")
+        require(
+            any(w.unit == "token" for w in self.watermarks) or (model is None and test is None),
+            f"{self.watermarks[0].title} has one test and takes no language model. Pass neither.",
+        )
+
+        reads = model is not None and test in (None, *TESTS_WITH_READER)
+        if tokenizer is None and not reads and isinstance(model, str | os.PathLike):
             tokenizer = model  # the model goes unused, but its name still says which tokenizer
         self.tokenizer = None if tokenizer is None else open_tokenizer(tokenizer)
-        self._reader: Reader | None = None
-        tokenizers = _tokenizers_for(schemes, self.tokenizer)
-        if model is not None and test != "plain":
-            self._reader = reader = Reader(model, tokenizers[0])
-            tokenizers = [own or reader.tokenizer for own in tokenizers]
-            for own in filter(None, tokenizers):
-                reader.check_vocabulary(own)
-        self._checkers = [
-            SentenceChecker(scheme, own, self.fpr, index, len(schemes))
-            if isinstance(scheme, KSemStamp)
-            else Checker(scheme, own, self._reader, test, self.fpr, index, len(schemes))
-            for index, (scheme, own) in enumerate(zip(schemes, tokenizers, strict=True))
-        ]
+        tokenizers = _tokenizers_for(self.watermarks, self.tokenizer)
+        self._reader = Reader(model, tokenizers[0]) if reads else None
+        if self._reader:
+            tokenizers = [given or self._reader.tokenizer for given in tokenizers]
+            for given in filter(None, tokenizers):
+                self._reader.check_vocabulary(given)
 
-    def detect(self, text: Any, *, prompt: Any = None) -> Detection:
-        """Check one text, or one row of token ids.
+        self._scorers = list(map(self._scorer, self.watermarks, tokenizers))
+        self._setups = [self._setup(index) for index in range(len(self.watermarks))]
+        if any(INDISTINGUISHABLE in (setup.caveat or "") for setup in self._setups):
+            warnings.warn(INDISTINGUISHABLE, stacklevel=2)
 
-        `prompt` is never scored, even where the text begins with it. A model reads it first,
-        which sharpens the test. Give the user's own words, or the exact ids that the writer saw.
+    def detect(self, text: TextOrIds, *, prompt: TextOrIds | None = None) -> Detection:
+        """Check one text as a whole.
+
+        Args:
+            text: A string, or one row of token ids.
+            prompt: What the text answers, as the user's own words or as the exact ids that the
+                model saw. It is never scored, even where the text begins with it. A reader reads it
+                first, which sharpens the test.
+
+        Returns:
+            The verdict and the p-value.
+
+        Raises:
+            ValueError: If the text is past the size limit, or there is no tokenizer for it.
+
+        Example:
+            >>> detector = hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)
+            >>> detector.detect("Too short to tell.").verdict
+            'inconclusive'
         """
-        return self._best([with_prompt(source(text), prompt)], Checker.detect)[0]
+        group = Group([checked_input(text, prompt)])
+        return self._best([scorer.score(group) for scorer in self._scorers])[0]
 
     def detect_batch(
-        self, texts: Any, attention_mask: Any = None, *, prompts: Any = None
-    ) -> list[Detection]:
-        """Check texts, id lists or a padded tensor. Each gets the result that it gets alone."""
-        batches = groups(texts, attention_mask, prompts)
-        return [result for group in batches for result in self._best(group, Checker.detect)]
-
-    def __call__(self, batch: Any, column: str = "text") -> dict[str, list[Any]]:
-        """For `datasets.Dataset.map(detector, batched=True)`: a batch of rows to new columns."""
-        return as_columns(self.detect_batch(texts_of(batch, column)))
-
-    def locate(self, text: Any, method: str = "posterior", *, prompt: Any = None) -> Detection:
-        """Find marked passages inside a longer text. The p-value covers the whole search.
-
-        `method` is "posterior" or TextSeal's "cover". `regions` is empty unless the text is
-        flagged.
-        """
-        if method not in LOCALIZERS:
-            raise ValueError(f"method must be one of {tuple(LOCALIZERS)}.")
-        if any(isinstance(wm, KSemStamp) for wm in self.watermarks):
-            raise ValueError("A sentence mark is too faint to search for. Use detect on a passage.")
-
-        def run(checker: Checker, documents: list[Document], reading: Any) -> list[Detection]:
-            return [checker.locate(documents[0], reading, method)]
-
-        return self._best([with_prompt(source(text), prompt)], run, offsets=True)[0]
-
-    def _best(
         self,
-        sources: list[Source],
-        run: Callable[[Checker, list[Document], Reading | None], list[Detection]],
-        offsets: bool = False,
+        texts: Texts,
+        attention_mask: Mask | None = None,
+        *,
+        prompts: str | Sequence[TextOrIds] | None = None,
     ) -> list[Detection]:
-        # Tokenizing and reading cost the most, so watermarks with one tokenizer share them.
-        prepared: dict[int, tuple[list[Document], Reading | None]] = {}
+        """Check many texts, much faster than one by one. Each gets the result that it gets alone.
+
+        Args:
+            texts: Strings, lists of ids, a padded tensor of ids, or a tokenizer's output.
+            attention_mask: For a padded tensor, which positions are not padding.
+            prompts: One prompt for all texts, or one for each. See `detect`.
+
+        Returns:
+            A result for each text, in order.
+
+        Raises:
+            ValueError: If the mask or the prompts do not match the texts, and as `detect` does.
+
+        Example:
+            >>> detector = hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)
+            >>> [result.is_watermarked for result in detector.detect_batch(["One.", "Two."])]
+            [False, False]
+        """
         results = []
-        for checker in self._checkers:
-            if isinstance(checker, SentenceChecker):
-                results.append(checker.detect(sources))
-                continue
-            if id(checker.tokenizer) not in prepared:
-                documents = encode(sources, checker.tokenizer, offsets)
-                ids, prompts = [d.ids for d in documents], [item.prompt for item in sources]
-                reading = self._reader.read(ids, prompts) if self._reader else None
-                prepared[id(checker.tokenizer)] = documents, reading
-            results.append(run(checker, *prepared[id(checker.tokenizer)]))
-        if len(results) == 1:
-            return results[0]
-        return [
-            min(own, key=lambda r: (r.log10_p, -r.z_score)) for own in zip(*results, strict=True)
-        ]
+        for group in map(Group, input_groups(texts, attention_mask, prompts)):
+            results += self._best([scorer.score(group) for scorer in self._scorers])
+        return results
+
+    def locate(
+        self,
+        text: TextOrIds,
+        method: Literal["posterior", "cover"] = "posterior",
+        *,
+        prompt: TextOrIds | None = None,
+    ) -> Detection:
+        """Find marked passages inside a longer text.
+
+        Args:
+            text: A string, or one row of token ids.
+            method: "posterior" finds more and fits it better. "cover" is TextSeal's.
+            prompt: As for `detect`.
+
+        Returns:
+            A result whose p-value covers the whole search. Its `regions` are the passages, and are
+            empty unless the text is flagged.
+
+        Raises:
+            ValueError: For a sentence watermark, and as `detect` does.
+
+        Example:
+            >>> wm = hfwm.TextSeal(hfwm.new_key())
+            >>> with wm.apply(pipe):
+            ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+            >>> text = "Dear all, here is the story that I promised. " + reply["generated_text"]
+            >>> [region] = hfwm.Detector(wm, tokenizer).locate(text).regions
+            >>> passage = text[region.start : region.end]
+        """
+        require(method in LOCALIZERS, f"method must be one of {tuple(LOCALIZERS)}.")
+        group, log_fpr = (
+            Group([checked_input(text, prompt)]),
+            math.log(self.fpr / len(self._setups)),
+        )
+        return self._best([s.locate(group, method, log_fpr) for s in self._scorers], method)[0]
+
+    def __call__(
+        self, batch: Mapping[str, Iterable[TextOrIds]] | Iterable[TextOrIds], column: str = "text"
+    ) -> dict[str, list[str | float]]:
+        """Check a batch of a dataset's rows, as in `dataset.map(detector, batched=True)`.
+
+        Args:
+            batch: The rows, or one column of them. A missing text is inconclusive.
+            column: Which column holds the texts.
+
+        Returns:
+            The new columns: the verdict, the p-value and a few more fields of the results.
+
+        Example:
+            >>> hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)({"text": ["Hi"]})["verdict"]
+            ['inconclusive']
+        """
+        if isinstance(batch, Mapping):
+            require(
+                column in batch,
+                f"No column {column!r} among {list(batch)}. Name yours: map(..., input_columns=).",
+            )
+            batch = batch[column]
+        if isinstance(batch, str | None):
+            raise TypeError("A Detector maps over batches: pass batched=True. For one, use detect.")
+        results = self.detect_batch(["" if text is None else text for text in batch])
+        return {name: [getattr(result, name) for result in results] for name in DATASET_COLUMNS}
 
     def __repr__(self) -> str:
         return f"Detector({', '.join(map(repr, self.watermarks))}, fpr={self.fpr})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
         # Unlike a pickled watermark, this holds the keys: worker processes need them.
         # Naming each class makes the worker import it, in case it is the user's own.
-        files = [(type(wm), reveal_as_json(wm, wm.pin), _unsaved(wm)) for wm in self.watermarks]
+        files = [(type(wm), wm.file_text(), wm.unsaved_arguments()) for wm in self.watermarks]
         model = self._reader.model if self._reader else None
         return _unpickle, (files, self.tokenizer, model, self.fpr, self._test)
 
+    def _scorer(self, wm: Watermark, tokenizer: "Tokenizer | None") -> TokenScorer | SentenceScorer:
+        if isinstance(wm, TokenScheme):
+            return TokenScorer(wm, tokenizer, self._reader, self._test)
+        if isinstance(wm, SentenceScheme):
+            return SentenceScorer(wm, tokenizer)
+        raise TypeError("A scheme must subclass TokenScheme or SentenceScheme.")
 
-def _unsaved(wm: Watermark) -> dict[str, Any]:
-    return {"encoder": wm.encoder or wm.centroids.model} if isinstance(wm, KSemStamp) else {}
+    def _setup(self, index: int) -> Setup:
+        wm, scorer = self.watermarks[index], self._scorers[index]
+        has_twin = any(other != wm and wm.shares_prf_values(other) for other in self.watermarks)
+        by_token = wm.unit == "token"
+        return Setup.of(
+            wm,
+            scorer.test,
+            self.fpr,
+            scorer.versions,
+            scorer.tokenizer if by_token else None,
+            self._reader.name if self._reader and by_token else None,
+            index=index,
+            n_watermarks=len(self.watermarks),
+            caveat=INDISTINGUISHABLE * has_twin,
+        )
+
+    def _best(self, by_watermark: list[Scored], localizer: str | None = None) -> list[Detection]:
+        """For each text, the result of the watermark that fits it best."""
+        results = []
+        for rivals in zip(*by_watermark, strict=True):
+            ranks = [(min(score.log_p, 0), -score.z_score) for _, score in rivals]
+            index = ranks.index(min(ranks))
+            setup, (document, score) = self._setups[index], rivals[index]
+            results.append(build_detection(setup, score, document.sha256, document, localizer))
+        return results
 
 
-def _unpickle(
-    files: list[Any], tokenizer: Any, model: Any, fpr: float, test: str | None
-) -> Detector:
-    watermarks: Any = [replace(from_json(content), **rest) for _, content, rest in files]
-    return Detector(watermarks, tokenizer, model=model, fpr=fpr, test=test)
+def checked_watermarks(given: Watermark | Sequence[Watermark], taker: str) -> tuple[Watermark, ...]:
+    """One watermark or a list of them, as a tuple. The error names the function that takes them."""
+    watermarks = tuple(given) if isinstance(given, Sequence) else (given,)
+    if not watermarks or not all(isinstance(wm, Watermark) for wm in watermarks):
+        raise TypeError(f"{taker} takes a watermark or a list of them. Open files by hfwm.load.")
+    return watermarks
 
 
-def _tokenizers_for(schemes: Sequence[Watermark], given: Any) -> list[Any]:
+def _tokenizers_for(
+    watermarks: Sequence[Watermark], given: "Tokenizer | None"
+) -> "list[Tokenizer | None]":
     """The given tokenizer for every watermark, or else the one that each was saved with."""
-    pins = {wm.pin for wm in schemes if wm.pin and wm.pin.name and given is None}
+    pins = {wm.pin for wm in watermarks if wm.pin and wm.pin.name and given is None}
     named = {pin.name: pin.open() for pin in pins}
-    tokenizers = [named.get(wm.pin.name, given) if wm.pin else given for wm in schemes]
-    for wm, tokenizer in zip(schemes, tokenizers, strict=True):
+    tokenizers = [named.get(wm.pin.name, given) if wm.pin else given for wm in watermarks]
+    for wm, tokenizer in zip(watermarks, tokenizers, strict=True):
         if wm.pin and tokenizer is not None:
             wm.pin.check(tokenizer)
     return tokenizers
+
+
+def _unpickle(
+    files: list[tuple[type, str, dict[str, object]]],
+    tokenizer: "Tokenizer | None",
+    model: "ModelLike | None",
+    fpr: float,
+    test: str | None,
+) -> Detector:
+    watermarks = [replace(loads(text), **unsaved) for _, text, unsaved in files]  # type: ignore[arg-type]
+    return Detector(watermarks, tokenizer, model=model, fpr=fpr, test=test)

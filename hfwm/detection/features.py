@@ -5,9 +5,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import ndimage, special
 
+from hfwm.arrays import Floats, Ids
 from hfwm.detection.reader import Reading
-from hfwm.schemes.base import Ids
-from hfwm.stats.tails import Floats
 
 # Writers sample below temperature 1 and truncate, so their laws are sharper than the reader's.
 SHARPNESS = 1.8
@@ -20,29 +19,29 @@ def features(reading: Reading, ids: Ids, starts: Ids) -> Floats:
 
 
 def _of_document(reading: Reading, ids: Ids) -> Floats:
-    own, entropy = np.maximum(reading.log_prob, -12), np.minimum(reading.entropy, 6)
+    log_prob, entropy = np.maximum(reading.log_prob, -12), np.minimum(reading.entropy, 6)
     rivals = np.maximum(reading.rival_log_probs, -14)
-    lead = own - rivals[:, 0]
+    lead = log_prob - rivals[:, 0]
     all_rivals = special.logsumexp(SHARPNESS * rivals, axis=1)
     this_step = [
-        own / 3,
-        np.exp(own),
+        log_prob / 3,
+        np.exp(log_prob),
         entropy / 2,
         2 * np.tanh(lead / 4),
         lead.clip(-2, 2),
         *(rivals[:, [0, 1, 2, 4, 8, 15]].T / 4 + 1),
         np.exp(rivals[:, 0]),
-        (SHARPNESS * own - all_rivals).clip(-12, 12) / 5,
+        (SHARPNESS * log_prob - all_rivals).clip(-12, 12) / 5,
         np.exp(SHARPNESS * rivals[:, 0] - all_rivals),
-        (np.exp(rivals) * (rivals > own[:, None])).sum(1),  # how deep in the nucleus it lies
+        (np.exp(rivals) * (rivals > log_prob[:, None])).sum(1),  # how deep in the nucleus it lies
     ]
     # How the text nearby compares with the reader's hopes tells the temperature, and the fit.
     nearby = [
         np.log1p(np.minimum(np.arange(len(ids)), 200)) / 2 - 2,
-        *(3 * _average(own + entropy, 201), _average(own + entropy, 13)),
-        *(_average(own, 201) + 1, _average(own, 13) + 1),
-        *(_average(entropy, 201) - 1.5, 20 * _average(own < -5, 201)),
-        *(_shifted(own, by) / 3 for by in (1, 2, -1)),
+        *(3 * _average(log_prob + entropy, 201), _average(log_prob + entropy, 13)),
+        *(_average(log_prob, 201) + 1, _average(log_prob, 13) + 1),
+        *(_average(entropy, 201) - 1.5, 20 * _average(log_prob < -5, 201)),
+        *(_shifted(log_prob, by) / 3 for by in (1, 2, -1)),
         *(_shifted(entropy, by) / 2 for by in (1, -1)),
     ]
     # A token that recurs probably came from the prompt, which the writer saw and the reader didn't.
@@ -51,13 +50,13 @@ def _of_document(reading: Reading, ids: Ids) -> Floats:
     return np.stack([*this_step, *nearby, *recurring], 1, dtype=np.float32)
 
 
-def _average(values: Floats, width: int) -> Floats:
+def _average(values: np.ndarray, width: int) -> Floats:
     total = ndimage.uniform_filter1d(values.astype(float), width, mode="constant")
     count = ndimage.uniform_filter1d(np.ones(len(values)), width, mode="constant")
     return total / (count + 2 / width)
 
 
-def _shifted(values: Floats, by: int) -> Floats:
+def _shifted(values: np.ndarray, by: int) -> np.ndarray:
     return np.pad(values, 2)[2 - by :][: len(values)]
 
 

@@ -1,53 +1,89 @@
-"""Checks what users pass, text or ids, alone or in batches."""
+"""Checks what users pass to a detector: text or ids, alone or in batches."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
-import torch
+from torch import Tensor
 
+from hfwm.arrays import Ids
+from hfwm.errors import require
 from hfwm.limits import MAX_LENGTH, TOO_LONG
-from hfwm.schemes.base import Ids
 
-GROUP_LENGTH = 500_000  # characters or ids in one pass over a batch, which bounds the memory
-Prompt = str | tuple[int, ...] | None
+# Characters or ids in one pass over a batch, which bounds the memory.
+GROUP_LENGTH = 500_000
+
+TextOrIds: TypeAlias = str | Sequence[int] | Tensor | np.ndarray
+Texts: TypeAlias = Iterable[TextOrIds] | Mapping[str, Tensor]
+Mask: TypeAlias = Tensor | np.ndarray | Sequence[Sequence[int]]
+# A prompt as a dictionary can key on it.
+HashablePrompt: TypeAlias = str | tuple[int, ...] | None
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    """One input, checked: text, or ids with the positions that a mask kept."""
+class Input:
+    """One checked input: a text, or ids with the positions that a mask kept of their row."""
 
     content: str | Ids
     positions: Ids | None = None
-    prompt: Prompt = None
+    prompt: HashablePrompt = None
 
 
-def groups(inputs: Any, attention_mask: Any, prompts: Any) -> Iterator[list[Source]]:
+def checked_input(item: TextOrIds, prompt: TextOrIds | None = None) -> Input:
+    """One text or row of ids, or an error that says what it should be."""
+    is_sized = isinstance(item, Sized) and getattr(item, "ndim", None) != 0
+    require(not is_sized or len(item) <= MAX_LENGTH, TOO_LONG)
+    if isinstance(item, str):
+        return _with_prompt(Input(item), prompt)
+
+    ids = _as_array(item)
+    if ids.ndim == 2 and len(ids) == 1:
+        return checked_input(ids[0], prompt)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise TypeError(
+            f"A document is a string or one row of integer token ids, not this "
+            f"{type(item).__name__}. For several documents, use detect_batch."
+        )
+    ids = ids.astype(np.int64)  # a copy, since the result keeps it
+    require(
+        not np.bitwise_or.reduce(ids) >> 31,
+        "Token ids must lie in [0, 2**31). Labels such as -100 need a mask.",
+    )
+    return _with_prompt(Input(ids), prompt)
+
+
+def input_groups(
+    texts: Texts, attention_mask: Mask | None, prompts: str | Sequence[TextOrIds] | None
+) -> Iterator[list[Input]]:
     """Check a batch, and cut it into groups of bounded size."""
-    if isinstance(inputs, Mapping) and "input_ids" in inputs:
-        attention_mask = inputs.get("attention_mask") if attention_mask is None else attention_mask
-        inputs = inputs["input_ids"]
-    if isinstance(inputs, str | bytes | Mapping) or not isinstance(inputs, Iterable):
+    if isinstance(texts, Mapping) and "input_ids" in texts:
+        attention_mask = texts.get("attention_mask") if attention_mask is None else attention_mask
+        texts = texts["input_ids"]
+    if isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable):
         raise TypeError("detect_batch takes a list of texts or id lists. For one, use detect.")
-    if attention_mask is None:
-        sources: Iterable[Source] = map(source, _on_host(inputs))
-    else:
-        if len(attention_mask) != len(inputs):  # type: ignore[arg-type]
-            raise ValueError("attention_mask must have one row for each row of ids.")
-        sources = map(_masked, _on_host(inputs), _on_host(attention_mask))
+
+    rows = _as_array(texts) if isinstance(texts, Tensor) else texts
+    inputs: Iterable[Input] = map(checked_input, rows)
+    if attention_mask is not None:
+        rows = list(rows)
+        require(len(attention_mask) == len(rows), "attention_mask must have one row for each row.")
+        inputs = map(_masked, rows, attention_mask)
     if isinstance(prompts, str):
-        sources = (with_prompt(item, prompts) for item in sources)
+        inputs = (_with_prompt(item, prompts) for item in inputs)
     elif prompts is not None:
-        sources = list(sources)
-        if len(prompts) != len(sources):
-            raise ValueError("prompts must be one string, or one prompt for each document.")
-        sources = map(with_prompt, sources, prompts)
-    group: list[Source] = []
+        inputs = list(inputs)
+        require(
+            len(prompts) == len(inputs),
+            "prompts must be one string, or one prompt for each document.",
+        )
+        inputs = map(_with_prompt, inputs, prompts)
+
+    group: list[Input] = []
     length = 0
-    for item in sources:
+    for item in inputs:
         group.append(item)
-        length += len(item.content) + 16
+        length += len(item.content) + 16  # an empty text takes some memory too
         if length >= GROUP_LENGTH:
             yield group
             group, length = [], 0
@@ -55,30 +91,19 @@ def groups(inputs: Any, attention_mask: Any, prompts: Any) -> Iterator[list[Sour
         yield group
 
 
-def source(item: Any) -> Source:
-    if hasattr(item, "__len__") and getattr(item, "ndim", None) != 0 and len(item) > MAX_LENGTH:
-        raise ValueError(TOO_LONG)
-    if isinstance(item, str):
-        return Source(item)
-    ids = np.asarray(_on_host(item))
-    if ids.ndim == 2 and len(ids) == 1:
-        return source(ids[0])
-    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
-        raise TypeError(
-            f"A document is a string or one row of integer token ids, not this "
-            f"{type(item).__name__}. For several documents, use detect_batch."
-        )
-    ids = ids.astype(np.int64, copy=False)
-    if np.bitwise_or.reduce(ids) >> 31:
-        raise ValueError("Token ids must lie in [0, 2**31). Labels such as -100 need a mask.")
-    return Source(ids)
+def checked_texts(texts: Iterable[str], name: str) -> list[str]:
+    """The texts as a list, or an error that calls them by this name."""
+    listed = [] if (is_one := isinstance(texts, str | dict)) else list(texts)
+    are_strings = not is_one and all(isinstance(text, str) for text in listed)
+    require(are_strings, f"{name} must be a list of strings.")
+    return listed
 
 
-def with_prompt(item: Source, prompt: Any) -> Source:
+def _with_prompt(item: Input, prompt: TextOrIds | None) -> Input:
     if prompt is None:
         return item
     try:
-        content = source(prompt).content
+        content = checked_input(prompt).content
     except TypeError:
         raise TypeError(
             "A prompt is a string or one row of token ids. For a chat, pass the ids from "
@@ -94,13 +119,15 @@ def with_prompt(item: Source, prompt: Any) -> Source:
     return replace(item, prompt=tuple(content.tolist()))
 
 
-def _masked(row: Any, mask: Any) -> Source:
-    row, mask = np.asarray(_on_host(row)), np.asarray(_on_host(mask))
-    if row.ndim != 1 or row.shape != mask.shape:
-        raise ValueError("attention_mask must have the same shape as the ids.")
-    positions = np.flatnonzero(mask)
-    return Source(source(row[positions]).content, positions)
+def _masked(row: TextOrIds, mask: TextOrIds) -> Input:
+    ids, kept = _as_array(row), _as_array(mask)
+    require(
+        ids.ndim == 1 and ids.shape == kept.shape,
+        "attention_mask must have the same shape as the ids.",
+    )
+    positions = np.flatnonzero(kept)
+    return Input(checked_input(ids[positions]).content, positions)
 
 
-def _on_host(value: Any) -> Any:
-    return value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+def _as_array(value: TextOrIds) -> np.ndarray:
+    return value.numpy(force=True) if isinstance(value, Tensor) else np.asarray(value)

@@ -1,16 +1,13 @@
 """Locates marked passages with a hidden Markov chain. docs/statistics.md has the proof."""
 
 import math
-from typing import Any
 
-import numba
 import numpy as np
 from scipy.special import logsumexp
 
-from hfwm.detection.evidence import Evidence
-
-# (first counted token, one past the last, ln p)
-Passage = tuple[int, int, float]
+from hfwm.arrays import Floats, compiled
+from hfwm.detection.statistics import Statistic
+from hfwm.results.score import Passage
 
 # Each chain: its prior weight, and the chances of starting marked, of entering and of leaving.
 CHAINS = (
@@ -20,16 +17,18 @@ CHAINS = (
 )
 # Unmarked stretches often pass a posterior of a half by luck, but seldom get this far.
 LOWEST_PEAK = 0.75
-SHARE_WEIGHTS = (0.9, 0.1)  # the prior weights of `Evidence.marked_shares`
+SHARE_WEIGHTS = (0.9, 0.1)  # the prior weights of `Statistic.marked_shares`
 
 
-def posterior(evidence: Evidence, log_fpr: float) -> tuple[float, list[Passage]]:
+def posterior(
+    statistic: Statistic, stream: int | None, run: slice, log_fpr: float
+) -> tuple[float, list[Passage]]:
     """The document's ln p, and its passages if that is at most `log_fpr`."""
-    ratios = evidence.ratios()
+    ratios = statistic.ratios(stream, run)
     n = len(ratios)
     runs = [
         _forward_backward(1 + share * (ratios - 1), *chain[1:])
-        for share in evidence.marked_shares
+        for share in statistic.marked_shares
         for chain in CHAINS
     ]
     priors = np.outer(SHARE_WEIGHTS, [chain[0] for chain in CHAINS]).ravel()
@@ -45,12 +44,20 @@ def posterior(evidence: Evidence, log_fpr: float) -> tuple[float, list[Passage]]
     passages = [(a, b) for a, b in edges.tolist() if marked[a:b].max() >= peak]
     log_spans = math.log(n * (n + 1) / 2)
     return log_p, [
-        (a, b, min(0.0, evidence.log_tail(slice(a, b)) + log_spans)) for a, b in passages
+        Passage(
+            a,
+            b,
+            statistic.log_tail(statistic.values(stream, slice(a, b)).sum(), slice(a, b))
+            + log_spans,
+        )
+        for a, b in passages
     ]
 
 
-@numba.njit(cache=True, nogil=True)
-def _forward_backward(ratios: Any, start: float, enter: float, leave: float) -> tuple[float, Any]:
+@compiled
+def _forward_backward(
+    ratios: Floats, start: float, enter: float, leave: float
+) -> tuple[float, Floats]:
     """ln of the ratio averaged over all paths, and each token's chance of being marked."""
     chances = np.empty(len(ratios))
     predicted, log_ratio = start, 0.0

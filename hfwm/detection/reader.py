@@ -1,24 +1,23 @@
-"""A language model reads texts and reports what it expected at each token."""
+"""The reader: a language model that reads texts, and reports what it expected at each token."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from hfwm.detection.inputs import Prompt
-from hfwm.models import eval_mode, open_model
-from hfwm.products import fast_products
-from hfwm.stats.entropy import log_probs_and_entropy
-from hfwm.vocabulary import fingerprint, open_tokenizer
+from hfwm.arrays import Floats, Ids
+from hfwm.detection.inputs import HashablePrompt
+from hfwm.loading import ModelLike, Tokenizer, open_model, tokenizer_saved_with, vocabulary_fits
+from hfwm.running import log_probs_and_entropy, running
+from hfwm.vocabulary import vocabulary_fingerprint
 
 N_RIVALS = 16
 # Logits exist for one pass at a time, so this bounds the memory whatever the text's length.
 TOKENS_PER_PASS = 1024
-ROWS_IN_CACHE = 32
+ROWS_AT_ONCE = 32  # of logits, so that they stay in the processor's cache
 # A chat model expects answers, not bare text. This stands in for an unknown prompt.
 GENERIC_PROMPT = "Please answer my question."
 
@@ -27,24 +26,32 @@ GENERIC_PROMPT = "Please answer my question."
 class Reading:
     """One row per token, the texts laid end to end. All in nats, at temperature 1."""
 
-    log_prob: NDArray[np.float32]  # [n], of the token that stands there
-    entropy: NDArray[np.float32]  # [n]
-    rivals: NDArray[np.int64]  # [n, N_RIVALS], the likeliest other tokens, best first
-    rival_log_probs: NDArray[np.float32]  # [n, N_RIVALS]
+    log_prob: Floats  # [n], of the token that stands there
+    entropy: Floats  # [n]
+    rivals: Ids  # [n, N_RIVALS], the likeliest other tokens, best first
+    rival_log_probs: Floats  # [n, N_RIVALS]
 
-    def __getitem__(self, rows: Any) -> "Reading":
+    def __getitem__(self, rows: slice | Ids) -> "Reading":
         return Reading(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
 class Window(NamedTuple):
+    """As much of a text as the model reads in one pass."""
+
     ids: list[int]  # the lead-in, some tokens already read, then the new ones
     n_new: int
     first_row: int
 
 
 class Reader:
-    def __init__(self, model: Any, tokenizer: Any = None) -> None:
-        """`tokenizer` is the writer's. It serves if it is the model's, or the model has none."""
+    """Stands in for the generating model, to tell where that one had a choice.
+
+    Args:
+        model: A causal language model, or its name.
+        tokenizer: The generating model's. It serves if the reader was saved without one.
+    """
+
+    def __init__(self, model: ModelLike, tokenizer: "Tokenizer | None" = None) -> None:
         self.model = model = open_model(model)
         if not hasattr(model, "generate") or model.config.is_encoder_decoder:
             raise TypeError(
@@ -55,31 +62,22 @@ class Reader:
         self.vocabulary_size = config.vocab_size
         self.tokenizer = tokenizer
         if getattr(tokenizer, "name_or_path", None) != config.name_or_path:
-            self.tokenizer = self._own_tokenizer(config.name_or_path) or tokenizer
+            self.tokenizer = tokenizer_saved_with(model) or tokenizer
         self.start_token = getattr(config, "bos_token_id", None) or 0
         limit = getattr(config, "max_position_embeddings", None) or TOKENS_PER_PASS
         self.window = min(limit, TOKENS_PER_PASS)
 
-    def _own_tokenizer(self, name: str) -> Any:
-        try:
-            tokenizer = open_tokenizer(name) if name else None
-        except (OSError, ValueError):
-            return None
-        # A folder without tokenizer files can give an empty one.
-        return tokenizer if tokenizer and self._fits(tokenizer) else None
-
-    def _fits(self, tokenizer: Any) -> bool:
-        # Embeddings are often padded, but never to twice the vocabulary.
-        return tokenizer.vocab_size <= self.vocabulary_size < 2 * len(tokenizer)
-
-    def check_vocabulary(self, tokenizer: Any) -> None:
-        if not self._fits(tokenizer) or fingerprint(self.tokenizer) != fingerprint(tokenizer):
+    def check_vocabulary(self, tokenizer: Tokenizer) -> None:
+        """Raise a ValueError unless the reader has this tokenizer's vocabulary."""
+        is_same = vocabulary_fingerprint(self.tokenizer) == vocabulary_fingerprint(tokenizer)
+        if not (is_same and vocabulary_fits(tokenizer, self.model)):
             raise ValueError(
                 f"The reader {self.name} has another vocabulary than the tokenizer "
-                f"{tokenizer.name_or_path}. Choose a model of the writer's family."
+                f"{tokenizer.name_or_path}. Choose a model of the generating model's family."
             )
 
-    def read(self, documents: Sequence[NDArray[np.int64]], prompts: Sequence[Prompt]) -> Reading:
+    def read(self, documents: Sequence[Ids], prompts: Sequence[HashablePrompt]) -> Reading:
+        """Read each text as the answer to its prompt."""
         n = sum(map(len, documents))
         reading = Reading(
             np.empty(n, np.float32),
@@ -88,7 +86,7 @@ class Reader:
             np.empty((n, N_RIVALS), np.float32),
         )
         windows = sorted(self._windows(documents, prompts), key=lambda window: len(window.ids))
-        with eval_mode(self.model), fast_products(self.model):
+        with running(self.model):
             while windows:
                 size = max(1, TOKENS_PER_PASS // len(windows[-1].ids))
                 self._read_batch(windows[-size:], reading)
@@ -97,7 +95,7 @@ class Reader:
             raise ValueError(f"The reader {self.name} gave NaN logits. Try it in float32.")
         return reading
 
-    def lead_in(self, prompt: Prompt) -> list[int]:
+    def lead_in(self, prompt: HashablePrompt) -> list[int]:
         """The ids that come before a text. Prompts given as ids are taken as they are."""
         if isinstance(prompt, tuple):
             ids = list(prompt)
@@ -113,7 +111,7 @@ class Reader:
         return ids[-self.window // 2 :] or [self.start_token]
 
     def _windows(
-        self, documents: Sequence[NDArray[np.int64]], prompts: Sequence[Prompt]
+        self, documents: Sequence[Ids], prompts: Sequence[HashablePrompt]
     ) -> Iterator[Window]:
         lead_ins = {prompt: self.lead_in(prompt) for prompt in set(prompts)}
         first_row = 0
@@ -136,8 +134,8 @@ class Reader:
         for row, window in enumerate(windows):
             new = slice(len(window.ids) - window.n_new, len(window.ids))
             tokens, predictions = ids[row, new], logits[row, new.start - 1 : new.stop - 1]
-            for at in range(0, window.n_new, ROWS_IN_CACHE):
-                part = slice(at, at + ROWS_IN_CACHE)
+            for at in range(0, window.n_new, ROWS_AT_ONCE):
+                part = slice(at, at + ROWS_AT_ONCE)
                 _summarize(predictions[part], tokens[part, None], reading[window.first_row + at :])
 
 

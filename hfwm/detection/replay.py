@@ -7,13 +7,13 @@ from importlib.resources import files
 import numpy as np
 from scipy import sparse, special
 
-from hfwm.detection.evidence import Evidence, Rows
+from hfwm.arrays import Floats, Ids
 from hfwm.detection.features import SHARPNESS, features
 from hfwm.detection.reader import Reading
 from hfwm.detection.selection import Selection
-from hfwm.schemes.base import Ids
-from hfwm.schemes.gumbel import RaceScheme
-from hfwm.stats.tails import Floats, lattice_tail
+from hfwm.detection.statistics import Statistic, Stream, Subset
+from hfwm.schemes.race import RaceScheme
+from hfwm.stats.tails import lattice_tail
 
 # A race's outcome is one cell of a grid over E / (E + E') and E + E', where E is the token's
 # clock and E' its best rival's. Unmarked, these are independent, uniform and Gamma(2).
@@ -72,10 +72,11 @@ def _level(ratio: Floats) -> Ids:
     return np.rint((np.log(ratio) - LEVELS[0]) / STEP).clip(0, len(LEVELS) - 1).astype(np.int64)
 
 
-class ReplayEvidence(Evidence):
+class ReplayStatistic(Statistic):
     def __init__(self, scheme: RaceScheme, selection: Selection, reading: Reading) -> None:
-        self.selection, self.reading = selection, reading[selection.rows]
-        n, n_levels = len(selection.rows), len(LEVELS)
+        super().__init__(scheme, selection)
+        self.reading = reading[selection.places]
+        n, n_levels = len(selection.places), len(LEVELS)
         # With two keys, a token's ratio is the mixture of its ratios under each.
         first, second = (*scheme.shares, 0)[:2]
         self.mixed = _level(first * np.exp(LEVELS)[:, None] + second * np.exp(LEVELS))
@@ -84,7 +85,7 @@ class ReplayEvidence(Evidence):
         # Each token's score for every cell, and so its null law, is fixed before the key is used.
         self.table = np.empty((n, len(CELL_CHANCES)), np.uint8)
         self.laws = np.empty((n, n_levels))
-        own = features(reading, selection.ids, selection.starts)[selection.rows]
+        own = features(reading, selection.ids, selection.starts)[selection.places]
         for start in range(0, n, CHUNK):
             rows = slice(start, start + CHUNK)
             ratios = fitted_score().ratios(network_inputs(own[rows], scheme.clock_correlation))
@@ -96,23 +97,21 @@ class ReplayEvidence(Evidence):
         self.means = (self.laws * LEVELS).sum(1)
         self.variances = (self.laws * (LEVELS - self.means[:, None]) ** 2).sum(1)
         self.mean_ratios = (self.laws * np.exp(LEVELS)).sum(1)
-        self.values = self.observe(scheme)
 
-    def observe(self, scheme: RaceScheme) -> Floats:
-        """Each token's score under this scheme's key."""
-        tokens = np.hstack([self.selection.tokens, self.reading.rivals])
-        levels = []
-        for uniforms in scheme.uniforms(self.selection.contexts, tokens):
+    def values(self, stream: Stream, subset: Subset) -> Floats:
+        contexts, tokens = self.prf_inputs(stream, subset)
+        reading, levels = self.reading[subset], []
+        for uniforms in self.scheme.prf_values(contexts, np.hstack([tokens, reading.rivals])):
             clocks = -np.log(np.maximum(uniforms.astype(float), 1e-300))
-            observed = cells(clocks[:, 0], clocks[:, 1:], self.reading.rival_log_probs)
-            levels.append(self.table[np.arange(len(tokens)), observed])
+            observed = cells(clocks[:, 0], clocks[:, 1:], reading.rival_log_probs)
+            levels.append(self.table[np.arange(len(self.table))[subset], observed])
         return LEVELS[self.mixed[levels[0], levels[-1]]]
 
-    def log_tail(self, rows: Rows) -> float:
-        values = self.values[rows]
-        score = round((values - LEVELS[0]).sum() / STEP)
-        return lattice_tail(score, self.laws[rows], np.ones(len(values)))
+    def log_tail(self, total: float, subset: Subset) -> float:
+        laws = self.laws[subset]
+        return lattice_tail(
+            round((total - len(laws) * LEVELS[0]) / STEP), laws, np.ones(len(laws), np.int64)
+        )
 
-    def ratios(self) -> Floats:
-        # Rounding moved each mean a little from 1.
-        return np.exp(self.values) / self.mean_ratios
+    def ratios(self, stream: Stream, subset: Subset) -> Floats:
+        return np.exp(self.values(stream, subset)) / self.mean_ratios[subset]

@@ -1,80 +1,121 @@
-"""From any test's figures to a `Detection`. The rule for the verdict is here alone."""
+"""From any test's `Score` to a `Detection`. The rule for the verdict is here alone."""
 
-from collections.abc import Callable
+import json
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Self
+
+import numpy as np
 
 from hfwm.errors import require
-from hfwm.results.detection import Detection, Region, Unit
+from hfwm.loading import Tokenizer
+from hfwm.results.detection import CheckedText, Detection, Region, Verdict
+from hfwm.results.score import Score
 from hfwm.schemes.watermark import Watermark
-from hfwm.vocabulary import fingerprint
+from hfwm.version import __version__
+from hfwm.vocabulary import vocabulary_fingerprint
+
+FPR_VARIES = (
+    "This scheme has so few PRF values that one key's false-positive rate can be far from fpr, "
+    "which is the average over keys. Measure it for your key on text of your own."
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all the results of one watermark in one detector share."""
+
+    watermark: Watermark
+    index: int
+    n_watermarks: int
+    test: str
+    fpr: float
+    caveat: str | None
+    provenance_json: str
+
+    @classmethod
+    def of(
+        cls,
+        watermark: Watermark,
+        test: str,
+        fpr: float,
+        versions: Mapping[str, str | int],
+        tokenizer: "Tokenizer | None" = None,
+        reader: str | None = None,
+        *,
+        index: int = 0,
+        n_watermarks: int = 1,
+        caveat: str = "",
+    ) -> Self:
+        """Describe a test. `index` is the watermark's place among the detector's."""
+        provenance = watermark.provenance | {
+            "watermarks_tried": n_watermarks,
+            "tokenizer": tokenizer and tokenizer.name_or_path,
+            "tokenizer_fingerprint": tokenizer and vocabulary_fingerprint(tokenizer),
+            "reader": reader,
+            "versions": {"hfwm": __version__, **versions},
+        }
+        caveats = f"{caveat} {FPR_VARIES * watermark.fpr_varies_by_key}".strip() or None
+        return cls(watermark, index, n_watermarks, test, fpr, caveats, json.dumps(provenance))
 
 
 def checked_fpr(fpr: float) -> float:
+    """The false-positive rate that a user chose, or an error."""
     require(0 < fpr < 1, "fpr must be between 0 and 1.")
     return float(fpr)
 
 
-def provenance(
-    scheme: Watermark,
-    n_tried: int,
-    versions: dict[str, Any],
-    tokenizer: Any = None,
-    reader: str | None = None,
-) -> dict[str, Any]:
-    return scheme.provenance | {
-        "watermarks_tried": n_tried,
-        "tokenizer": tokenizer and tokenizer.name_or_path,
-        "tokenizer_fingerprint": tokenizer and fingerprint(tokenizer),
-        "reader": reader,
-        "versions": versions,
-    }
+def build_detection(
+    setup: Setup,
+    score: Score,
+    text_sha256: str,
+    checked: CheckedText | None = None,
+    localizer: str | None = None,
+) -> Detection:
+    """Correct a score for the number of watermarks that were tried, and give the verdict."""
 
+    def corrected_log10(log_p: float) -> float:
+        # Any of the watermarks might have come out best. This bound holds however alike they are.
+        return min(0.0, log_p + math.log(setup.n_watermarks)) / math.log(10)
 
-@dataclass(frozen=True)
-class Verdicts:
-    """Holds what all the results of one test of one watermark share."""
+    log10_p = corrected_log10(score.log_p)
+    is_flagged = 10**log10_p <= setup.fpr
+    verdict: Verdict = "watermarked"
+    if not is_flagged:
+        could_be_flagged = 10 ** corrected_log10(score.best_log_p) <= setup.fpr
+        verdict = "not_detected" if could_be_flagged else "inconclusive"
 
-    test: str
-    fpr: float
-    watermark_index: int
-    caveat: str | None
-    provenance: dict[str, Any]
-    unit: Literal["token", "sentence"] = "token"
-
-    def give(
-        self,
-        p_value: float,
-        log10_p: float,
-        score: float,
-        z_score: float,
-        n_scored: int,
-        *,
-        could_tell: bool,
-        sha256: str,
-        explain: Callable[[], list[Unit]] | None = None,
-        text: str | Callable[[], list[str]] = "",
-        regions: tuple[Region, ...] = (),
-        localizer: str | None = None,
-    ) -> Detection:
-        """`could_tell` says whether enough was scored for a high p-value to mean something."""
-        unflagged: Any = "not_detected" if could_tell else "inconclusive"
-        return Detection(
-            verdict="watermarked" if p_value <= self.fpr else unflagged,
-            p_value=p_value,
-            log10_p=log10_p,
-            score=score,
-            z_score=z_score,
-            n_scored=n_scored,
-            test=self.test,
-            fpr=self.fpr,
-            regions=regions,
-            localizer=localizer,
-            watermark_index=self.watermark_index,
-            caveat=self.caveat,
-            text_sha256=sha256,
-            provenance=self.provenance,
-            unit=self.unit,
-            _explain=explain,
-            _text=text,
+    regions: tuple[Region, ...] = ()
+    if is_flagged and score.passages and checked:
+        spans = checked.spans(np.array([(p.start, p.stop - 1) for p in score.passages]).ravel())
+        regions = tuple(
+            Region(start, end, corrected_log10(passage.log_p), passage.payload)
+            for passage, start, end in zip(
+                score.passages, spans[::2, 0].tolist(), spans[1::2, 1].tolist(), strict=True
+            )
         )
+
+    return Detection(
+        verdict=verdict,
+        p_value=10**log10_p,
+        log10_p=log10_p,
+        score=score.statistic,
+        z_score=score.z_score,
+        n_scored=score.n_scored,
+        test=setup.test,
+        fpr=setup.fpr,
+        regions=regions,
+        localizer=localizer,
+        watermark_index=setup.index,
+        caveat=setup.caveat,
+        text_sha256=text_sha256,
+        unit=setup.watermark.unit,
+        # Unmarked text has a best payload too, which must name nobody.
+        payload=score.payload if is_flagged else None,
+        scheme=setup.watermark.name,
+        key_fingerprint=setup.watermark.fingerprint,
+        _provenance_json=setup.provenance_json,
+        _unit_scores=score.units,
+        _checked=checked if score.units else None,
+    )

@@ -8,17 +8,17 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from hfwm.detection.inputs import checked_texts
 from hfwm.errors import require
 from hfwm.evaluation import edits as standard
 from hfwm.evaluation.edits import Edit
 from hfwm.evaluation.measures import Measures, detector_for
 from hfwm.evaluation.report import Report
-from hfwm.evaluation.writing import checked_prompts, checked_settings, checked_texts, write
-from hfwm.models import open_model
+from hfwm.evaluation.writing import checked_settings, write
+from hfwm.loading import open_model, open_tokenizer
 from hfwm.schemes.watermark import Watermark
-from hfwm.strategies.answers import Prompt
+from hfwm.strategies.prompts import Prompt, checked_prompts
 from hfwm.version import __version__
-from hfwm.vocabulary import open_tokenizer
 
 LENGTHS = (25, 50, 100, 200, 400, 800)
 # What `generate` uses where neither the call nor the model says.

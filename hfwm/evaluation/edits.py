@@ -7,10 +7,10 @@ from typing import Any
 
 import regex
 
+from hfwm.detection.inputs import checked_texts
 from hfwm.errors import require
 from hfwm.evaluation.quality import runs
-from hfwm.evaluation.writing import checked_texts
-from hfwm.models import eval_mode, seeded
+from hfwm.running import running, seeded
 from hfwm.semantic.sentences import split
 from hfwm.strategies.answers import answers
 from hfwm.strategies.best_of_n import BestOfN
@@ -158,11 +158,11 @@ def reword(
     # Sentences differ in length, and in this loop those that have ended leave the batch.
     loop, new = BestOfN(tokenizer, n=1), {}
     settings = {"temperature": 0.7, "top_k": 50, "custom_generate": loop} | settings
-    with seeded(model, seed), eval_mode(model):
+    with seeded(model, seed), running(model, exact=True):
         for at in range(0, len(sentences), batch_size):
             batch = sentences[at : at + batch_size]
             room = 8 + max(len(tokenizer.encode(sentence)) for sentence in batch) * 3 // 2
-            own = {"max_new_tokens": room} | settings
+            own: Any = {"max_new_tokens": room} | settings
             prompts = [instruction.replace("{}", sentence) for sentence in batch]
             replies = answers(model, tokenizer, prompts, None, **own)
             for sentence, reply in zip(batch, replies, strict=True):

@@ -10,12 +10,11 @@ from hfwm.evaluation import quality
 from hfwm.evaluation.estimates import Estimate, exponential, mean, rate
 from hfwm.evaluation.report import Arm
 from hfwm.evaluation.writing import Answers
-from hfwm.models import eval_mode
-from hfwm.products import fast_products
 from hfwm.results.detection import Detection
-from hfwm.schemes.base import TokenScheme
-from hfwm.strategies.answers import Prompt
-from hfwm.vocabulary import as_text
+from hfwm.running import running
+from hfwm.schemes.token_scheme import TokenScheme
+from hfwm.strategies.prompts import Prompt
+from hfwm.vocabulary import decode
 
 DESCRIPTION = ("scheme", "parameters", "key_fingerprint", "test", "caveat")
 
@@ -77,7 +76,7 @@ class Measures:
 
     def _cut(self, detector: Detector, answers: Answers, length: int) -> Estimate | None:
         long = [(prompt, ids) for prompt, ids in self._by_prompt(answers.ids) if len(ids) >= length]
-        results = detector.detect_batch([as_text(self.tokenizer, ids[:length]) for _, ids in long])
+        results = detector.detect_batch([decode(self.tokenizer, ids[:length]) for _, ids in long])
         return rate((p, r.is_watermarked) for (p, _), r in zip(long, results, strict=True))
 
     def _perplexity(self, answers: Answers) -> Estimate | None:
@@ -90,7 +89,7 @@ class Measures:
         def surprisal(prompt: int, ids: tuple[int, ...]) -> float:
             return quality.surprisal(model, tokenizer, self.prompts[prompt], ids)
 
-        with eval_mode(model), fast_products(model):
+        with running(model):
             logs = [(p, surprisal(p, tuple(ids))) for p, ids in self._by_prompt(rows) if ids]
         return exponential(mean(logs, low=0))
 

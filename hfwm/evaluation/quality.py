@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from hfwm.strategies.answers import Prompt, encode_prompts
-from hfwm.strategies.chats import as_words
+from hfwm.strategies.prompts import Prompt, as_plain_text, encode_prompts
 
 LOOP_RUN = 8
 
@@ -16,7 +15,7 @@ LOOP_RUN = 8
 @torch.no_grad()
 def surprisal(model: Any, tokenizer: Any, prompt: Prompt, ids: Sequence[int]) -> float:
     """An answer's mean -ln p per token after its prompt, at temperature 1."""
-    prompt = prompt if tokenizer.chat_template else as_words(prompt)
+    prompt = prompt if tokenizer.chat_template else as_plain_text(prompt)
     lead_in = encode_prompts(model, tokenizer, [prompt])["input_ids"]
     window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     answer = torch.tensor([ids[:window]], device=lead_in.device)

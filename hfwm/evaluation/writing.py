@@ -1,43 +1,21 @@
 """Draws many answers from a model, and leaves the model and the random generators as they were."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from hfwm.errors import require
-from hfwm.models import eval_mode, seeded
-from hfwm.schemes.ksemstamp import KSemStamp
+from hfwm.running import running, seeded
 from hfwm.schemes.watermark import Watermark
-from hfwm.strategies.answers import Prompt, answer_ids
-from hfwm.vocabulary import as_text
+from hfwm.strategies.answers import answer_ids
+from hfwm.strategies.prompts import Prompt
+from hfwm.vocabulary import decode
 
 
 class Answers(NamedTuple):
     ids: list[list[int]]
     texts: list[str]
     tokens_per_second: float
-
-
-def checked_prompts(prompts: Iterable[Prompt]) -> list[Prompt]:
-    listed = [] if isinstance(prompts, str | dict) else list(prompts)
-    if not listed or not all(isinstance(prompt, str | list) for prompt in listed):
-        raise ValueError(
-            "prompts must be a list of one or more strings or chats. From a dataset, pass one "
-            'column, such as dataset["prompt"].'
-        )
-    for index, prompt in enumerate(listed):
-        require(prompt.strip() if isinstance(prompt, str) else prompt, f"Prompt {index} is empty.")
-        require(
-            isinstance(prompt, str) or all(isinstance(message, Mapping) for message in prompt),
-            f'Prompt {index} is a list, but no chat: a message is a dict of "role" and "content".',
-        )
-    return listed
-
-
-def checked_texts(texts: Iterable[str], name: str) -> list[str]:
-    listed: list[Any] = [None] if isinstance(texts, str | dict) else list(texts)
-    require(all(isinstance(text, str) for text in listed), f"{name} must be a list of strings.")
-    return listed
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +42,7 @@ def write(
     order = sorted(range(len(prompts)), key=lambda index: len(str(prompts[index])))
     ids: list[list[int]] = [[] for _ in prompts]
     tokens, start = 0, time.perf_counter()
-    with seeded(model, seed), eval_mode(model):
+    with seeded(model, seed), running(model, exact=True):
         for at in reversed(range(0, len(order), batch_size)):
             batch = order[at : at + batch_size]
             rows = answer_ids(model, tokenizer, [prompts[i] for i in batch], wm, **settings)
@@ -73,7 +51,7 @@ def write(
             # A batch runs until its longest answer ends, so short ones must not read as slowness.
             # Sentences are written for one answer after another, and wait for none.
             lengths = list(map(len, rows))
-            tokens += sum(lengths) if isinstance(wm, KSemStamp) else len(rows) * max(lengths)
+            tokens += sum(lengths) if wm and wm.unit == "sentence" else len(rows) * max(lengths)
             advance(len(rows))
     speed = tokens / (time.perf_counter() - start)
-    return Answers(ids, [as_text(tokenizer, row) for row in ids], speed)
+    return Answers(ids, [decode(tokenizer, row) for row in ids], speed)

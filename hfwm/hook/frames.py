@@ -1,105 +1,143 @@
 """What the running `generate` call knows, read from its stack frames.
 
 No public API tells a logits processor about the prompt or the sampling settings. The names of
-transformers' local variables appear in this file only.
+transformers' local variables appear in this file only, and a missing one is always an error.
 """
 
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import Self
 
 from torch import Tensor
+from transformers import GenerationConfig
 from transformers.generation.logits_process import LogitsProcessor, LogitsProcessorList
+from transformers.generation.streamers import BaseStreamer
 
-IN_GENERATE = ("prepared_logits_processor", "input_ids_length", "inputs_tensor")
+from hfwm.loading import Model, Tokenizer
+
+# The variables that hold the first six fields of a `GenerateCall`, in each of two functions.
+_SHARED = ("self", "generation_config", "logits_processor")
+IN_GENERATE = (*_SHARED, "prepared_logits_processor", "input_ids_length", "inputs_tensor")
+IN_GET_LOGITS_PROCESSOR = (*_SHARED, "processors", "input_ids_seq_length", "encoder_input_ids")
+ONLY_IN_GENERATE = ("streamer", "custom_generate", "generation_mode_kwargs")
 
 
 @dataclass(frozen=True)
 class GenerateCall:
-    processors: list[Any]  # the list that `generate` built for this call, and iterates live
-    given: list[Any]  # the caller's own `logits_processor=`
-    config: Any
+    """One running call of `generate`."""
+
+    model: Model
+    config: GenerationConfig
+    given: list[LogitsProcessor]  # the caller's `logits_processor=`
+    processors: list[LogitsProcessor]  # the list that `generate` built, and iterates live
     prompt_length: int
-    encoder_ids: Tensor | None
+    inputs: Tensor  # the prompts, as ids or in any other form, one row each
+    streamer: BaseStreamer | None
 
     @classmethod
-    def read(cls, frame: FrameType, *names: str) -> "GenerateCall | None":
+    def read(cls, frame: FrameType, names: tuple[str, ...]) -> Self:
+        """Read the call from a frame in which its fields have these names."""
         variables = frame.f_locals
-        names = ("self", "logits_processor", "generation_config", *names)
-        if any(name not in variables for name in names):
-            return None
-        model, given, config, processors, prompt_length, inputs = (variables[n] for n in names)
-        has_ids = inputs is not None and inputs.dim() == 2 and not inputs.is_floating_point()
-        encoder_ids = inputs if has_ids and model.config.is_encoder_decoder else None
-        return cls(processors, list(given), config, prompt_length or 0, encoder_ids)
+        if any(variables.get(name) is None for name in names if name != "logits_processor"):
+            raise unreadable_call()
+        model, config, given, *rest = (variables[name] for name in names)
+        return cls(model, config, list(given or ()), *rest, variables.get("streamer"))  # type: ignore[call-arg]
+
+    @property
+    def encoder_ids(self) -> Tensor | None:
+        """The prompts of an encoder-decoder model, if they came as token ids."""
+        are_ids = self.inputs.dim() == 2 and not self.inputs.is_floating_point()
+        return self.inputs if are_ids and self.model.config.is_encoder_decoder else None
 
 
-def call_being_built(frame: FrameType) -> GenerateCall | None:
+def unreadable_call() -> RuntimeError:
+    """The error for a caller that is not the `generate` that this file knows."""
+    return RuntimeError(
+        "hfwm cannot read the settings of this generate call, so it cannot tell that the text "
+        "would be marked. Upgrade hfwm, if transformers is newer than it. In a decoding loop of "
+        "your own, use wm.processor()."
+    )
+
+
+def call_being_built(frame: FrameType) -> GenerateCall:
     """The call whose `frame` is asking a watermarking config for its processor."""
-    return GenerateCall.read(frame, "processors", "input_ids_seq_length", "encoder_input_ids")
+    return GenerateCall.read(frame, IN_GET_LOGITS_PROCESSOR)
 
 
-def calls_running(frame: FrameType) -> tuple[GenerateCall, GenerateCall] | None:
-    """The call whose processor list `frame` is iterating, and the call that it serves.
-
-    They differ while an assistant drafts. None if `generate` did not build this list.
-    """
-    iterated = frame.f_locals.get("self")
-    if not isinstance(iterated, LogitsProcessorList):
-        return None
-    found = (GenerateCall.read(outer, *IN_GENERATE) for outer in _outward(frame, "generate"))
-    calls = (call for call in found if call)
-    inner = next(calls, None)
-    if inner is None or inner.processors is not iterated:
-        return None
-    if not inner.config.is_assistant:
-        return inner, inner
-    outer = next((call for call in calls if not call.config.is_assistant), None)
-    return (inner, outer) if outer else None
+def call_with(processors: list[LogitsProcessor]) -> GenerateCall | None:
+    """The running call that built this list of processors, if one did."""
+    return next((call for call in _running_calls() if call.processors is processors), None)
 
 
-def call_delegating(processors: list[Any]) -> tuple[GenerateCall | None, Any]:
-    """The call that handed these processors to a strategy, and the streamer that it kept back."""
-    for frame in _outward(sys._getframe(), "generate"):
-        call = GenerateCall.read(frame, *IN_GENERATE)
-        if call and call.processors is processors:
-            return call, frame.f_locals.get("streamer")
-    return None, None
+def main_call() -> GenerateCall:
+    """The call that a running assistant model is drafting for."""
+    for call in _running_calls():
+        if not call.config.is_assistant:
+            return call
+    raise unreadable_call()
 
 
-def find_tokenizer() -> Any:
-    """The running call's `tokenizer=`, or else its strategy's or its pipeline's, or else None."""
-    for frame in _outward(sys._getframe(), "generate", "_forward"):
-        if frame.f_code.co_name == "generate":
+def processor_list(frame: FrameType) -> LogitsProcessorList | None:
+    """The list that `frame` is iterating, if that is what it does."""
+    iterated = frame.f_locals.get("self") if frame.f_code.co_name == "__call__" else None
+    return iterated if isinstance(iterated, LogitsProcessorList) else None
+
+
+def find_tokenizer() -> "Tokenizer | None":
+    """The running call's `tokenizer=`, or else its strategy's or its pipeline's."""
+    for frame in _outward():
+        tokenizer = None
+        if _is_generate(frame):
             of_strategy = getattr(frame.f_locals.get("custom_generate"), "tokenizer", None)
             given = frame.f_locals.get("generation_mode_kwargs", {})
             tokenizer = given.get("tokenizer", of_strategy)
-        else:
+        elif frame.f_code.co_name == "_forward":
             tokenizer = getattr(frame.f_locals.get("self"), "tokenizer", None)
         if tokenizer is not None:
             return tokenizer
     return None
 
 
-def is_generating() -> bool:
-    return any(_outward(sys._getframe(), "generate"))
-
-
-def _outward(frame: FrameType | None, *function_names: str) -> Iterator[FrameType]:
-    while frame is not None:
-        if frame.f_code.co_name in function_names:
-            yield frame
-        frame = frame.f_back
+def is_in_transformers(frame: FrameType) -> bool:
+    """Whether the frame runs transformers' code."""
+    return frame.f_globals.get("__name__", "").startswith("transformers.")
 
 
 class UnlessProbed(LogitsProcessor):
-    """Prompt lookup tries its drafts on fake logits, and drops those that come back -inf."""
+    """Steps aside when prompt lookup tries its drafts on fake logits.
 
-    def __init__(self, processor: Any) -> None:
+    Prompt lookup drops a draft that comes back as -inf, so a marked probe would cost its speed.
+    """
+
+    def __init__(self, processor: LogitsProcessor) -> None:
         self.processor = processor
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        probed = sys._getframe(2).f_code.co_name == "get_candidates"
-        return scores if probed else self.processor(input_ids, scores)
+        is_probe = sys._getframe(2).f_code.co_name == "get_candidates"
+        return scores if is_probe else self.processor(input_ids, scores)
+
+
+def _running_calls() -> Iterator[GenerateCall]:
+    """Innermost first. A call that passed its work on to a recipe has built no list."""
+    for frame in _outward():
+        if _is_generate(frame) and "prepared_logits_processor" in frame.f_locals:
+            yield GenerateCall.read(frame, IN_GENERATE)
+
+
+def _is_generate(frame: FrameType) -> bool:
+    code = frame.f_code
+    module = frame.f_globals.get("__name__")
+    if code.co_name != "generate" or module != "transformers.generation.utils":
+        return False
+    if not {*IN_GENERATE, *ONLY_IN_GENERATE} <= {*code.co_varnames, *code.co_cellvars}:
+        raise unreadable_call()
+    return True
+
+
+def _outward() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

@@ -1,7 +1,8 @@
-"""Triton kernels for NVIDIA cards. Other code reaches them through `hfwm.gpu` alone."""
+"""Triton kernels for NVIDIA cards, and the hash's rounds, which they share with the CPU.
 
-from hfwm.kernels.filtering import restore_repeats, survivors
-from hfwm.kernels.first_use import check
-from hfwm.kernels.hashing import each_row, hash_tokens, race
+Ask `can_use_triton` first. Each kernel is imported on first use, since that imports Triton.
+"""
 
-__all__ = ["check", "each_row", "hash_tokens", "race", "restore_repeats", "survivors"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

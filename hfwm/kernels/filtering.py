@@ -12,10 +12,10 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr
 
-from hfwm.kernels.tools import Value, by_rows, launch, own_row
+from hfwm.kernels.launching import Value, by_rows, launch, program_row
 
-# The host cannot ask how many tokens tie at the top-k cut, so it leaves this much room.
-ROOM = 1024
+# The host cannot ask how many tokens tie at the top-k cut, so it leaves room for this many.
+MAX_SURVIVORS = 1024
 BLOCK, WARPS = constexpr(4096), 16
 INF, LOWEST = constexpr(math.inf), constexpr(torch.finfo(torch.float32).min)
 
@@ -62,7 +62,7 @@ def _filter(
     score_step: Value, size: Value, list_step: Value, width: Value, scale: Value, top_k: Value,
     top_p: Value, log_min_p: Value,
 ) -> None:  # fmt: skip
-    row, lanes = own_row(), tl.arange(0, BLOCK)
+    row, lanes = program_row(), tl.arange(0, BLOCK)
     scores, out = scores + row * score_step, out + row * width
     listed, listed_tokens = listed + row * list_step, listed_tokens + row * list_step
 
@@ -131,7 +131,10 @@ def survivors(
 ) -> tuple[Tensor | None, Tensor]:
     """The tokens and logits that are left. Without top-k the rows stay whole, and need no ids."""
     rows, size = scores.shape
-    width, step = min(size, max(ROOM, 2 * top_k)) if top_k else size, max(size, BLOCK.value)
+    width, step = (
+        min(size, max(MAX_SURVIVORS, 2 * top_k)) if top_k else size,
+        max(size, BLOCK.value),
+    )
     tokens = scores.new_empty(rows, width, dtype=torch.long) if width < size else None
     logits = scores.new_empty(rows, width, dtype=torch.float32)
     listed = logits.new_empty(rows, step), logits.new_empty(rows, step, dtype=torch.int32)
@@ -145,7 +148,7 @@ def _restore(
     out: Value, logits: Value, logit_step: Value, size: Value, answers: Value, answer_step: Value,
     length: Value, WIDTH: constexpr,
 ) -> None:  # fmt: skip
-    row, lanes, earlier = own_row(), tl.arange(0, BLOCK), length - WIDTH
+    row, lanes, earlier = program_row(), tl.arange(0, BLOCK), length - WIDTH
     answers, repeats = answers + row * answer_step, 0
     for start in range(0, earlier, BLOCK):
         same = start + lanes < earlier
@@ -154,8 +157,8 @@ def _restore(
         repeats += tl.sum(same.to(tl.int32))
     if repeats > 0:
         for start in range(0, size, BLOCK):
-            own = tl.load(logits + row * logit_step + start + lanes, start + lanes < size)
-            tl.store(out + row * size + start + lanes, own, start + lanes < size)
+            unmarked = tl.load(logits + row * logit_step + start + lanes, start + lanes < size)
+            tl.store(out + row * size + start + lanes, unmarked, start + lanes < size)
 
 
 def restore_repeats(answers: Tensor, context_width: int, logits: Tensor, marked: Tensor) -> Tensor:

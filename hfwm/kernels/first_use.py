@@ -3,17 +3,16 @@
 import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from hfwm.kernels import filtering, hashing
+from hfwm.kernels import filtering, hashing, rounds
 from hfwm.keys import Key
-from hfwm.prf import philox
-from hfwm.sampling.candidates import Candidates
 
 
 def check(device: torch.device) -> None:
     """Raise unless this Triton compiles them for this card, and they agree with the CPU."""
     key, ids = Key(0x243F6A8885A308D3), torch.arange(2 * hashing.NARROW, device="cpu").view(2, -1)
     words = hashing.hash_tokens(key, ids[:, :4].to(device), ids.to(device), torch.int64)
-    if not words.cpu().equal(philox.words(key, ids[:, :4], ids)):
+    halves = torch.tensor([divmod(key.reveal(), 2**32)[::-1]], device="cpu")
+    if not words.cpu().equal(rounds.words_by_torch(halves, ids[:, :4], ids)):
         raise RuntimeError("The hash kernel gives other words than the CPU.")
 
     scores = 4 * torch.randn(4, 20_011, generator=torch.Generator().manual_seed(0), device="cpu")
@@ -21,8 +20,10 @@ def check(device: torch.device) -> None:
         expected = TopKLogitsWarper(top_k or scores.shape[1])(None, scores / 0.5)
         expected = TopPLogitsWarper(0.9)(None, expected)
         tokens, logits = filtering.survivors(scores.to(device), 0.5, top_k, 0.9, 0.0)
-        found = logits if tokens is None else Candidates(tokens, logits).spread(scores.shape[1])
-        if not found.cpu().equal(expected):
+        if tokens is not None:
+            ruled_out = logits.new_full(scores.shape, -torch.inf)
+            logits = ruled_out.scatter_reduce_(1, tokens, logits, "amax")
+        if not logits.cpu().equal(expected):
             raise RuntimeError("The filter kernel keeps other tokens than the CPU.")
 
     answers = torch.tensor([[1, 2, 3, 1, 2], [1, 2, 3, 4, 5]], device=device)

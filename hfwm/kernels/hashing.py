@@ -1,10 +1,9 @@
-"""The hash and the race on CUDA. The arithmetic is philox.py's, and the noise is the scheme's.
+"""The hash and the race on CUDA. The arithmetic is rounds.py's, and the noise is the scheme's.
 
 Keys are run-time arguments of one fixed type, so no bit of one shapes what Triton caches on disk.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 import triton
@@ -12,19 +11,19 @@ import triton.language as tl
 from torch import Tensor
 from triton.language import constexpr
 
-from hfwm.kernels.tools import Value, by_rows, launch, own_row, shared
+from hfwm.kernels import rounds
+from hfwm.kernels.launching import Value, by_rows, compile_for_gpu, launch, program_row
 from hfwm.keys import Key
-from hfwm.prf import philox
 
 absorb, four_words, pick, word, to_uniform = map(
-    shared, (philox.absorb, philox.four_words, philox.pick, philox.word, philox.to_uniform)
+    compile_for_gpu, (rounds.absorb, rounds.four_words, rounds.pick, rounds.word, rounds.to_uniform)
 )
 NARROW, WIDE = 1024, 4096
 VARYING = ["key", "other_key", "contexts", "context_step"]
 
 
 @triton.jit
-def _seed(contexts: Value, key: Value, WIDTH: constexpr) -> Any:
+def _seed(contexts: Value, key: Value, WIDTH: constexpr) -> Value:
     k0, k1 = key.to(tl.int64) & 0xFFFFFFFF, (key.to(tl.uint64) >> 32).to(tl.int64)
     context: Value = ()
     for at in tl.static_range(WIDTH):
@@ -33,16 +32,16 @@ def _seed(contexts: Value, key: Value, WIDTH: constexpr) -> Any:
 
 
 @triton.jit
-def _block(seed: Value, tokens: Value, size: Value, BLOCK: constexpr) -> Any:
+def _block(seed: Value, tokens: Value, size: Value, BLOCK: constexpr) -> Value:
     """This program's [BLOCK / 4, 4] columns of its row, and their words."""
     state, k0, k1 = seed
     quads = tl.program_id(1) * (BLOCK // 4) + tl.arange(0, BLOCK // 4)[:, None]
     columns = 4 * quads + tl.arange(0, 4)[None, :]
-    own = tl.load(tokens + columns, columns < size, columns).to(tl.int64)
-    if tl.max((own != columns).to(tl.int32)) == 0:  # the whole vocabulary: four tokens a hash
+    ids = tl.load(tokens + columns, columns < size, columns).to(tl.int64)
+    if tl.max((ids != columns).to(tl.int32)) == 0:  # the whole vocabulary: four tokens a hash
         words = pick(four_words(state, quads.to(tl.int64), k0, k1), columns.to(tl.int64))
     else:
-        words = word(state, own, k0, k1)
+        words = word(state, ids, k0, k1)
     return columns, words.to(tl.uint32)
 
 
@@ -57,14 +56,14 @@ def _hash(
     token_step: Value, size: Value, WIDTH: constexpr, BLOCK: constexpr, ONE_A_ROW: constexpr,
 ) -> None:  # fmt: skip
     if ONE_A_ROW:  # a block of rows, the last of which stands in for those past the end
-        places = tl.minimum(own_row() * BLOCK + tl.arange(0, BLOCK), size - 1)
+        places = tl.minimum(program_row() * BLOCK + tl.arange(0, BLOCK), size - 1)
         state, k0, k1 = _seed(contexts + places * context_step, key, WIDTH)
-        own = tl.load(tokens + places * token_step).to(tl.int64)
-        words, inside = word(state, own, k0, k1), places < size
+        ids = tl.load(tokens + places * token_step).to(tl.int64)
+        words, inside = word(state, ids, k0, k1), places < size
     else:
-        seed = _seed(contexts + own_row() * context_step, key, WIDTH)
-        columns, words = _block(seed, tokens + own_row() * token_step, size, BLOCK)
-        places, inside = own_row() * size + columns, columns < size
+        seed = _seed(contexts + program_row() * context_step, key, WIDTH)
+        columns, words = _block(seed, tokens + program_row() * token_step, size, BLOCK)
+        places, inside = program_row() * size + columns, columns < size
     tl.store(out + places, words if out.dtype.element_ty.is_int() else _uniform(words), inside)
 
 
@@ -79,23 +78,24 @@ def hash_tokens(key: Key, contexts: Tensor, tokens: Tensor, dtype: torch.dtype) 
 
 @triton.jit(do_not_specialize=VARYING)
 def _race(
-    out: Value, leads: Value, leaders: Value, key: tl.uint64, other_key: tl.uint64, route: Value,
-    contexts: Value, context_step: Value, tokens: Value, token_step: Value, logits: Value,
-    logit_step: Value, size: Value, NOISE: constexpr, WIDTH: constexpr, BLOCK: constexpr,
+    out: Value, leads: Value, leaders: Value, key: tl.uint64, other_key: tl.uint64,
+    key_choice: Value, contexts: Value, context_step: Value, tokens: Value, token_step: Value,
+    logits: Value, logit_step: Value, size: Value, NOISE: constexpr, WIDTH: constexpr,
+    BLOCK: constexpr,
 ) -> None:  # fmt: skip
-    row = own_row()
-    if route is not None:
-        key = tl.where(tl.load(route + row) != 0, other_key, key)
+    row = program_row()
+    if key_choice is not None:
+        key = tl.where(tl.load(key_choice + row) != 0, other_key, key)
     seed = _seed(contexts + row * context_step, key, WIDTH)
     columns, words = _block(seed, tokens + row * token_step, size, BLOCK)
-    own = tl.load(logits + row * logit_step + columns, columns < size, -float("inf"))
+    values = tl.load(logits + row * logit_step + columns, columns < size, -float("inf"))
     # NaN wins, as in torch, so that a broken model fails its draw.
-    scores = tl.where(own == own, NOISE(_uniform(words)) + own, float("inf"))
+    scores = tl.where(values == values, NOISE(_uniform(words)) + values, float("inf"))
     lead = tl.max(scores)
     leader = tl.min(tl.where(scores == lead, columns, size))
     if leads is None:  # this block is the whole row
-        own = tl.where(columns == leader, own, -float("inf"))
-        tl.store(out + row * size + columns, own, columns < size)
+        values = tl.where(columns == leader, values, -float("inf"))
+        tl.store(out + row * size + columns, values, columns < size)
     else:
         tl.store(out + row * size + columns, -float("inf"), columns < size)
         tl.store(leads + row * tl.num_programs(1) + tl.program_id(1), lead)
@@ -103,10 +103,10 @@ def _race(
 
 
 def race(
-    noise: Callable[[Any], Any], keys: Sequence[Key], route: Tensor | None, contexts: Tensor,
-    tokens: Tensor, logits: Tensor,
+    noise: Callable[[Tensor], Tensor], keys: Sequence[Key], key_choice: Tensor | None,
+    contexts: Tensor, tokens: Tensor, logits: Tensor,
 ) -> Tensor:  # fmt: skip
-    """`hfwm.schemes.gumbel.race` in one pass over the candidates."""
+    """`hfwm.schemes.race.race` in one pass over the candidates."""
     (rows, size), leads, leaders = logits.shape, None, None
     block = NARROW if size <= NARROW else WIDE
     grid = rows, -(-size // block)
@@ -114,8 +114,8 @@ def race(
         leads, leaders = logits.new_empty(grid).float(), logits.new_empty(grid, dtype=torch.long)
     out = launch(
         _race, grid, logits.new_empty(logits.shape), leads, leaders, keys[0].reveal(),
-        keys[-1].reveal(), route, *by_rows(contexts), *by_rows(tokens), *by_rows(logits), size,
-        shared(noise), contexts.shape[1], block, warps=8,
+        keys[-1].reveal(), key_choice, *by_rows(contexts), *by_rows(tokens), *by_rows(logits), size,
+        compile_for_gpu(noise), contexts.shape[1], block, warps=8,
     )  # fmt: skip
     if leads is not None and leaders is not None:
         winner = leaders.gather(1, leads.argmax(1, keepdim=True))
@@ -134,16 +134,18 @@ def _each_row(
     BLOCK: constexpr,
 ) -> None:
     columns = tl.arange(0, BLOCK)[None, :]
-    places, inside = own_row() * size + columns, columns < size
+    places, inside = program_row() * size + columns, columns < size
     result = RULE(tl.load(probs + places, inside, 0), tl.load(words + places, inside, 0), SETTING)
     tl.store(out + places, result, inside)
 
 
-def each_row(rule: Callable[..., Any], probs: Tensor, words: Tensor, setting: int) -> Tensor:
+def each_row(
+    rule: Callable[[Tensor, Tensor, int], Tensor], probs: Tensor, words: Tensor, setting: int
+) -> Tensor:
     """`rule(probs, words, setting)` in one launch, where a row fits in a program's registers."""
     rows, size = probs.shape
     if size > WIDE:
         return rule(probs, words, setting)
-    inputs = probs.contiguous(), words.contiguous(), size, shared(rule), setting
+    inputs = probs.contiguous(), words.contiguous(), size, compile_for_gpu(rule), setting
     block = NARROW if size <= NARROW else WIDE
     return launch(_each_row, (rows,), probs.new_empty(probs.shape), *inputs, block, warps=8)

@@ -6,10 +6,9 @@ from inspect import signature
 from typing import Any
 
 from hfwm.errors import require_extra
-from hfwm.models import open_model
+from hfwm.loading import open_model, open_tokenizer
 from hfwm.results.page import style
 from hfwm.semantic.centroids import Centroids
-from hfwm.vocabulary import open_tokenizer
 
 MOST_VISITORS = 64
 

@@ -6,10 +6,10 @@ from concurrent.futures import CancelledError
 from dataclasses import asdict
 from typing import Any
 
-from hfwm.microscope.runs import trace
 from hfwm.microscope.stages import problem
 from hfwm.microscope.study import BASELINE, MAIN_METHODS, SENTENCES, Run, Study, is_listed
 from hfwm.results.page import escape
+from hfwm.tracing.runs import trace
 
 SECONDS_BETWEEN_REPORTS = 0.3
 # A model's name -> the model and its tokenizer.

@@ -17,7 +17,7 @@ from hfwm.results.detection_view import verdict_name
 from hfwm.results.page import escape, table
 from hfwm.results.painting import paint
 from hfwm.results.terminal import format_p
-from hfwm.vocabulary import as_text
+from hfwm.vocabulary import decode
 
 KEY, SAMPLING, RESULT, EDIT = STAGES = ("1. Key", "2. Sampling", "3. Result", "4. Edit")
 MAX_EDIT = 100_000
@@ -111,7 +111,7 @@ def pane(study: Study | None, name: str, focus: Focus) -> str:
     if not _is_ready(study, focus.method, name):
         if name == SENTENCES:
             return top + sentence_stages.feed(side.run.feed)
-        return top + paint(as_text(side.tokenizer, [s.chosen.id for s in side.run.feed]), ())
+        return top + paint(decode(side.tokenizer, [s.chosen.id for s in side.run.feed]), ())
     return top + _stage(side, focus)
 
 

@@ -8,14 +8,16 @@ import numpy as np
 from hfwm.detection.detector import Detector
 from hfwm.keys import Key
 from hfwm.results.detection import Detection
-from hfwm.schemes import SCHEMES
 from hfwm.schemes.kirchenbauer import GreenListScheme
 from hfwm.schemes.ksemstamp import KSemStamp
-from hfwm.strategies.tracing import Moment
+from hfwm.schemes.registry import marking_schemes
+from hfwm.tracing.tracer import StepInputs
 
 BASELINE, SENTENCES = "Baseline", "k-SemStamp"
 MAIN_METHODS = ("Kirchenbauer", SENTENCES, "TextSeal")
-METHODS: dict[str, Any] = dict.fromkeys(MAIN_METHODS, KSemStamp) | {s.__name__: s for s in SCHEMES}
+METHODS: dict[str, Any] = dict.fromkeys(MAIN_METHODS, KSemStamp) | {
+    s.title: s for s in marking_schemes()
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Run:
     """`feed` fills with steps or candidates while it is written, and `trace` is set at the end."""
 
     feed: list[Any] = field(default_factory=list)
-    moments: list[Moment] = field(default_factory=list)
+    moments: list[StepInputs] = field(default_factory=list)
     trace: Any = None
 
 

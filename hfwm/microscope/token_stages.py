@@ -10,20 +10,25 @@ import numpy as np
 from PIL import Image
 
 from hfwm.microscope.study import Side
-from hfwm.results.detection import Detection, Unit
+from hfwm.results.detection import Detection
 from hfwm.results.detection_view import coloured, curve, verdict
 from hfwm.results.page import table
 from hfwm.results.painting import bar, chip, legend, percent
-from hfwm.results.spelling import label
 from hfwm.results.token_trace import Option, TokenStep
 from hfwm.results.trace_views import number_names, option_chip, step_text
-from hfwm.schemes import Gumbel, TextSeal
+from hfwm.results.units import Unit
 from hfwm.schemes.kirchenbauer import GreenListScheme
-from hfwm.strategies.tracing import with_keyed_numbers
+from hfwm.tracing.tracer import with_prf_values
+from hfwm.vocabulary import token_label
 
 LISTS = legend({"green": "green list, underlined", "red": "red list", "unscored": "not scored"})
 NO_CONTEXT = "<p>The first {} tokens only form the context. The key has no say before that.</p>"
 N_SAMPLES = 20
+
+
+def with_keyed_numbers(options: list[Option], wm: Any, answer: list[int]) -> list[Option]:
+    context = np.array([answer[len(answer) - wm.context_width :]], np.int64)
+    return with_prf_values(options, wm, context)
 
 
 def key(side: Side, at: int, token: int | None) -> str:
@@ -31,7 +36,9 @@ def key(side: Side, at: int, token: int | None) -> str:
     wm, step, answer = side.wm, side.trace.steps[at], side.trace.ids[:at]
     if at < wm.context_width:
         return NO_CONTEXT.format(wm.context_width)
-    context = "".join(chip(label(side.tokenizer, id_)) for id_ in answer[at - wm.context_width :])
+    context = "".join(
+        chip(token_label(side.tokenizer, id_)) for id_ in answer[at - wm.context_width :]
+    )
     seeded = f"<p>Context: {context or 'none, so every step has the same split'}</p>"
     options = with_keyed_numbers(step.options(reveal=True), wm, answer)
     if isinstance(wm, GreenListScheme):
@@ -49,7 +56,7 @@ def key(side: Side, at: int, token: int | None) -> str:
 def _split(side: Side, answer: list[int], likeliest: list[Option], token: int) -> str:
     wm, size = side.wm, len(side.tokenizer)
     spread = np.linspace(0, size - 1, N_SAMPLES + 2, dtype=int)[1:-1].tolist()
-    bare = [Option(id_, label(side.tokenizer, id_), 0, 0) for id_ in (token, *spread)]
+    bare = [Option(id_, token_label(side.tokenizer, id_), 0, 0) for id_ in (token, *spread)]
     picked, *others = with_keyed_numbers(bare, wm, answer)
 
     def buttons(options: list[Option]) -> str:
@@ -78,7 +85,7 @@ def _list(option: Option) -> str:
 
 def _green(wm: GreenListScheme, answer: list[int], size: int) -> Any:
     context = np.array([answer[len(answer) - wm.context_width :]], np.int64)
-    return wm.green(context, np.arange(size)[None])[0]
+    return wm.uniforms(context, np.arange(size)[None])[0] < wm.gamma
 
 
 def _mosaic(green: Any) -> str:
@@ -98,12 +105,12 @@ def sampling(side: Side, at: int, delta: float) -> str:
         why = "there is no key" if side.is_baseline else why
         header = ["Token", "Model's chance"]
         return f"<p><b>A plain random draw</b>, since {why}.</p>{table(header, rows)}"
-    if isinstance(wm, TextSeal) or type(wm) is Gumbel:
+    if wm.mechanism == "race":
         return _race(step)
     lead = "<p><b>The key reweights the draw.</b></p>"
     if isinstance(wm, GreenListScheme):
         moment = side.run.moments[at].under(replace(wm, delta=delta))
-        law, plain = moment.law(), moment.law(marked=False)
+        law, plain = moment.probabilities(), moment.probabilities(marked=False)
         step = moment.explain(law, step.chosen.id, side.tokenizer)
         green = _green(wm, side.trace.ids[:at], law.shape[1])
         before, after = (chances[0].cpu().numpy()[green].sum() for chances in (plain, law))

@@ -9,7 +9,6 @@ from hfwm.errors import require
 from hfwm.keys import Key, new_key
 from hfwm.microscope.job import Job, Opener
 from hfwm.microscope.study import BASELINE, Setup, Study
-from hfwm.schemes.watermark import reveal_as_json
 
 MAX_PROMPT = 20_000
 
@@ -67,4 +66,4 @@ class Visitor:
     def watermark_file(self, method: str) -> str:
         if self.study is None:
             raise ValueError("No key is in use yet. Press Run.")
-        return reveal_as_json(self.study.watermark(method), None)
+        return self.study.watermark(method).file_text()

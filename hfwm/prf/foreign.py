@@ -1,12 +1,13 @@
 """The hashes of SGLang and of Meta's textseal, on NumPy's wrapping unsigned integers."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-Array = NDArray[Any]
+from hfwm.arrays import Floats, Ids
+
+Unsigned = NDArray[np.uint64]
 
 META_PRIMES = (
     10000019, 10000247, 10000439, 10000643, 10000747,
@@ -14,9 +15,9 @@ META_PRIMES = (
 )  # fmt: skip
 
 
-def murmur3(words: Sequence[Any]) -> Array:
+def murmur3(words: Sequence[ArrayLike]) -> NDArray[np.uint32]:
     """MurmurHash3 x86-32 with seed 0, over 32-bit words that broadcast against each other."""
-    state = np.zeros(1, np.uint32)
+    state: NDArray[np.uint32] = np.zeros(1, np.uint32)
     for word in words:
         word = np.atleast_1d(word).astype(np.uint32) * 0xCC9E2D51
         state = state ^ ((word << 15 | word >> 17) * 0x1B873593)
@@ -27,25 +28,29 @@ def murmur3(words: Sequence[Any]) -> Array:
     return state ^ state >> 16
 
 
-def _weighted(contexts: Array, weights: Sequence[int]) -> Array:
+def _weighted(contexts: Ids, weights: Sequence[int]) -> Unsigned:
     return contexts.astype(np.uint64) @ np.array(weights[: contexts.shape[1]], np.uint64)[:, None]
 
 
-def meta_13_bit_input(contexts: Array, tokens: Array) -> Array:
+def meta_13_bit_input(contexts: Ids, tokens: Ids) -> Unsigned:
+    """All that Meta's 13-bit hash sees of a context and a token: one weighted sum."""
     return _weighted(contexts, META_PRIMES) + tokens.astype(np.uint64) * 100000007
 
 
-def meta_13_bit(key: int, mixed: Array) -> Array:
+def meta_13_bit(key: int, mixed: Unsigned) -> Floats:
+    """The PRF values of Meta's default hash."""
     a = ((mixed + 500001713 * key % 2**64) * 627161965637).view(np.int64)
     return (((a ^ a >> 13) % 8191) / 8191).astype(np.float32)
 
 
-def meta_53_bit_input(contexts: Array, tokens: Array) -> Array:
+def meta_53_bit_input(contexts: Ids, tokens: Ids) -> Unsigned:
+    """All that Meta's 53-bit hash sees of a context and a token: one weighted sum."""
     context = _weighted(contexts, (1000003, 998244353, 1000000007))
     return context * 2654435769 + tokens.astype(np.uint64) * 2654435761
 
 
-def meta_53_bit(key: int, mixed: Array) -> Array:
+def meta_53_bit(key: int, mixed: Unsigned) -> Floats:
+    """The PRF values of the hash that Meta calls "hires"."""
     h = mixed + 40503 * key % 2**64
     for _ in range(2):
         h = h + 0x61C8864680B583EB

@@ -1,160 +1,122 @@
-"""The native hash, bit for bit vLLM's `philox4x32-10-v1`. See docs/formats.md.
+"""The PRF of hfwm's own schemes, on NumPy arrays and on tensors of any device.
 
-The arithmetic is written once, on int64, with operators alone. On the CPU Numba compiles it for
-scalars, and on CUDA Triton does for blocks. Anywhere else the same functions run on torch tensors.
+Its values are the same everywhere, bit for bit, and equal vLLM's. `hfwm/kernels/rounds.py` has
+the arithmetic.
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
 
-import numba
 import numpy as np
 import torch
-from numba.extending import overload, register_jitable
-from numpy.typing import NDArray
 from torch import Tensor
 
-from hfwm import gpu
+from hfwm import kernels
+from hfwm.arrays import Array, Ids, compiled
+from hfwm.kernels.rounds import absorb, four_words, to_uniform, word, words_by_torch
 from hfwm.keys import Key
 
 NAME = "philox4x32-10-v1"
-MASK = 0xFFFFFFFF
-
-Array = TypeVar("Array", Tensor, NDArray[Any])
-Words = tuple[Any, Any, Any, Any]
-# Plain functions that compiled code can call too. Inlining them lets the loops be vectorized.
-inlined = register_jitable(forceinline=True)
 
 
-def _multiply(word: Any, constant: int) -> Any:
-    return (word & MASK) * constant
+def uniforms(key: Key, contexts: Array, tokens: Array) -> Array:
+    """Compute the PRF value of each token after its context: a number between 0 and 1.
+
+    Over a random key, the values of distinct (context, token) pairs are independent and uniform.
+
+    Args:
+        key: The key to hash with, such as a scheme's `hash_key`.
+        contexts: [rows, width] ids, as a NumPy array or a tensor.
+        tokens: [rows, candidates] ids, of the same kind.
+
+    Returns:
+        [rows, candidates] float32 values, never exactly 0 or 1, of that kind too.
+
+    Example:
+        >>> import numpy as np
+        >>> from hfwm.prf.philox import uniforms
+        >>> key = hfwm.TextSeal("a passphrase").hash_key
+        >>> uniforms(key, np.array([[1, 2, 3, 4]]), np.array([[7, 8]])).shape
+        (1, 2)
+    """
+    if isinstance(tokens, Tensor) and kernels.can_use_triton(tokens):
+        return kernels.hash_tokens(key, contexts, tokens, torch.float32)
+    return to_uniform(_hash(_halves(key), contexts, tokens, 8, "float32"))  # type: ignore[arg-type,return-value]
 
 
-@overload(_multiply, jit_options={"forceinline": True})
-def _multiply_compiled(word, constant):  # type: ignore[no-untyped-def]
-    # The product overflows int64. Tensors wrap around, but compiled code must be told to.
-    return lambda word, constant: np.int64(np.uint64(word & MASK) * np.uint64(constant))
+def words(key: Key, contexts: Array, tokens: Array) -> Array:
+    """As `uniforms`, but each value is 32 random bits, in an int64."""
+    if isinstance(tokens, Tensor) and kernels.can_use_triton(tokens):
+        return kernels.hash_tokens(key, contexts, tokens, torch.int64)
+    return _hash(_halves(key), contexts, tokens, 0, "int64")
 
 
-@inlined
-def philox(x0: Any, x1: Any, x2: Any, x3: Any, k0: Any, k1: Any) -> Words:
-    for _ in range(10):
-        # Only the low 32 bits of each word count, so the rest is masked off when it matters.
-        left, right = _multiply(x0, 0xD2511F53), _multiply(x2, 0xCD9E8D57)
-        x0, x1, x2, x3 = (right >> 32) ^ x1 ^ k0, right, (left >> 32) ^ x3 ^ k1, left
-        k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
-    return x0 & MASK, x1 & MASK, x2 & MASK, x3 & MASK
+def uniforms_by_row(
+    keys: Sequence[Key], key_choice: Tensor, contexts: Tensor, tokens: Tensor
+) -> Tensor:
+    """As `uniforms`, with row i under `keys[key_choice[i]]`."""
+    halves = torch.tensor(_halves(*keys), device=key_choice.device)[key_choice.long()]
+    return to_uniform(_hash(halves, contexts, tokens, 8, "float32"))
 
 
-@inlined
-def absorb(context: Any, k0: Any, k1: Any) -> Words:
-    zero = k0 & 0  # of the keys' own type
-    s0, s1, s2, s3 = zero + 0x574D4358, zero + len(context), zero, zero
-    for at in range(0, len(context), 4):
-        s0, s1, s2, s3 = philox(
-            s0 ^ context[at],
-            s1 ^ (context[at + 1] if at + 1 < len(context) else MASK - 1),
-            s2 ^ (context[at + 2] if at + 2 < len(context) else MASK - 2),
-            s3 ^ (context[at + 3] if at + 3 < len(context) else MASK - 3),
-            k0 ^ at,
-            k1,
-        )
-    return s0, s1, s2, s3
+def _halves(*keys: Key) -> list[tuple[int, int]]:
+    """Each key's low and high 32 bits."""
+    return [divmod(key.reveal(), 2**32)[::-1] for key in keys]
 
 
-@inlined
-def four_words(state: Any, quad: Any, k0: Any, k1: Any) -> Words:
-    """The words of the tokens from 4 * quad to 4 * quad + 3."""
-    s0, s1, s2, s3 = state
-    return philox(quad, s0, s1, s2, k0 ^ s3, k1 ^ 0x574D544B)
-
-
-@inlined
-def pick(four: Any, token: Any) -> Any:
-    w0, w1, w2, w3 = four
-    odd, upper = -(token & 1), -((token >> 1) & 1)  # all ones or all zeros
-    low, high = w0 ^ ((w0 ^ w1) & odd), w2 ^ ((w2 ^ w3) & odd)
-    return low ^ ((low ^ high) & upper)
-
-
-@inlined
-def word(state: Any, token: Any, k0: Any, k1: Any) -> Any:
-    return pick(four_words(state, token >> 2, k0, k1), token)
-
-
-@numba.njit(cache=True, nogil=True)
-def _hash_on_cpu(halves: Any, contexts: Any, tokens: Any, shift: int, out: Any) -> None:
-    """`halves` and `tokens` have a row for each context, or one row for all."""
-    width = contexts.shape[1]
-    if len(halves) == 1 and tokens.shape == (len(contexts), 1) and width in (1, 4):
-        # Detection and selfhash. With the width spelled out, they are vectorized across rows.
-        (k0, k1), c, own, flat = halves[0], contexts.ravel(), tokens.ravel(), out.ravel()
-        if width == 1:
-            for row in range(len(flat)):
-                flat[row] = word(absorb((c[row],), k0, k1), own[row], k0, k1) >> shift
-            return
-        for row in range(len(flat)):
-            state = absorb((c[4 * row], c[4 * row + 1], c[4 * row + 2], c[4 * row + 3]), k0, k1)
-            flat[row] = word(state, own[row], k0, k1) >> shift
-        return
-    is_vocabulary = len(tokens) == 1 and np.array_equal(tokens[0], np.arange(out.shape[1]))
-    quads = out.shape[1] // 4 if is_vocabulary else 0
-    for row in range(len(contexts)):
-        k0, k1 = halves[min(row, len(halves) - 1)]
-        state, flat = absorb(contexts[row], k0, k1), out[row]
-        for quad in range(quads):
-            four = four_words(state, quad, k0, k1)
-            for at in range(4):
-                flat[4 * quad + at] = four[at] >> shift
-        own, flat = tokens[min(row, len(tokens) - 1), 4 * quads :], flat[4 * quads :]
-        for column in range(len(own)):
-            flat[column] = word(state, own[column], k0, k1) >> shift
-
-
-def hash_on_device(halves: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
-    k0, k1 = halves.T[:, :, None]
-    return word(absorb(contexts.long().T[:, :, None], k0, k1), tokens.long(), k0, k1)
-
-
-def _hash(halves: Any, contexts: Any, tokens: Any, shift: int, dtype: str) -> Any:
+def _hash(
+    halves: Tensor | list[tuple[int, int]], contexts: Array, tokens: Array, shift: int, dtype: str
+) -> Array:
+    """The words, shifted right and as this type."""
     if isinstance(tokens, Tensor):
-        if tokens.device.type != "cpu":
-            full = hash_on_device(torch.as_tensor(halves, device=tokens.device), contexts, tokens)
+        if not tokens.is_cpu:
+            full = words_by_torch(torch.as_tensor(halves, device=tokens.device), contexts, tokens)
             return (full >> shift).to(getattr(torch, dtype))
         return torch.from_numpy(_hash(halves, contexts.numpy(), tokens.numpy(), shift, dtype))
     out = np.empty(tokens.shape, dtype)
     arrays = halves, contexts, tokens if tokens.strides[0] else tokens[:1]
     # One memory layout, so that one compiled version serves every caller.
-    _hash_on_cpu(*(np.require(array, np.int64, ["C", "W"]) for array in arrays), shift, out)
+    keys, contexts, tokens = (np.require(array, np.int64, ["C", "W"]) for array in arrays)
+    is_one_a_row = len(keys) == 1 and tokens.shape == (len(contexts), 1)
+    if is_one_a_row and contexts.shape[1] in (1, 4, 5):
+        _hash_one_a_row(keys[0, 0], keys[0, 1], contexts, tokens.ravel(), shift, out.ravel())
+    else:
+        _hash_rows(keys, contexts, tokens, shift, out)
     return out
 
 
-def _halves(*keys: Key) -> list[tuple[int, int]]:
-    return [divmod(key.reveal(), 2**32)[::-1] for key in keys]
+@compiled
+def _hash_one_a_row(
+    k0: int, k1: int, contexts: Ids, tokens: Ids, shift: int, out: np.ndarray
+) -> None:
+    """For detection. With the usual widths spelled out, the loops are vectorized across rows."""
+    c = contexts.ravel()
+    if contexts.shape[1] == 1:
+        for row in range(len(out)):
+            out[row] = word(absorb((c[row],), k0, k1), tokens[row], k0, k1) >> shift
+    elif contexts.shape[1] == 4:
+        for row in range(len(out)):
+            state = absorb((c[4 * row], c[4 * row + 1], c[4 * row + 2], c[4 * row + 3]), k0, k1)
+            out[row] = word(state, tokens[row], k0, k1) >> shift
+    else:
+        for row in range(len(out)):
+            at = 5 * row
+            state = absorb((c[at], c[at + 1], c[at + 2], c[at + 3], c[at + 4]), k0, k1)
+            out[row] = word(state, tokens[row], k0, k1) >> shift
 
 
-def words(key: Key, contexts: Array, tokens: Array) -> Array:
-    """[rows, width] contexts and [rows, candidates] tokens -> a keyed 32-bit word each."""
-    if isinstance(tokens, Tensor) and gpu.serves(tokens):
-        return gpu.kernels().hash_tokens(key, contexts, tokens, torch.int64)
-    return _hash(_halves(key), contexts, tokens, 0, "int64")
-
-
-def uniforms(key: Key, contexts: Array, tokens: Array) -> Array:
-    """As `words`, but float32 strictly between 0 and 1."""
-    if isinstance(tokens, Tensor) and gpu.serves(tokens):
-        return gpu.kernels().hash_tokens(key, contexts, tokens, torch.float32)
-    return to_uniform(_hash(_halves(key), contexts, tokens, 8, "float32"))
-
-
-def routed_uniforms(keys: Sequence[Key], route: Tensor, contexts: Tensor, tokens: Tensor) -> Tensor:
-    """As `uniforms`, with each row under the key that its entry of `route` picks."""
-    halves = torch.tensor(_halves(*keys), device=route.device)[route.long()]
-    return to_uniform(_hash(halves, contexts, tokens, 8, "float32"))
-
-
-def to_uniform(top_24_bits: Any) -> Any:
-    """float32((bits + 1) / (2**24 + 1)), in place, without the float64 that some devices lack."""
-    top_24_bits += 1
-    top_24_bits *= 2**-24 - 2**-48
-    return top_24_bits
+@compiled
+def _hash_rows(halves: Ids, contexts: Ids, tokens: Ids, shift: int, out: np.ndarray) -> None:
+    """`halves` and `tokens` have a row for each context, or one row for all."""
+    # Over the whole vocabulary, one hash serves four neighbouring tokens.
+    is_vocabulary = len(tokens) == 1 and np.array_equal(tokens[0], np.arange(out.shape[1]))
+    quads = out.shape[1] // 4 if is_vocabulary else 0
+    for row in range(len(contexts)):
+        k0, k1 = halves[min(row, len(halves) - 1)]
+        state, values = absorb(contexts[row], k0, k1), out[row]
+        for quad in range(quads):
+            four = four_words(state, quad, k0, k1)
+            for at in range(4):
+                values[4 * quad + at] = four[at] >> shift
+        rest, values = tokens[min(row, len(tokens) - 1), 4 * quads :], values[4 * quads :]
+        for column in range(len(rest)):
+            values[column] = word(state, rest[column], k0, k1) >> shift

@@ -1,1 +1,1 @@
-"""What detection returns, and its views. Views compute no statistics."""
+"""The plain types that tests, detectors and strategies return."""

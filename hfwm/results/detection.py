@@ -1,64 +1,82 @@
 """The one result type, for every scheme and test."""
 
-import pickle
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+import json
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal, Protocol, Self
 
+import numpy as np
+
+from hfwm.arrays import Ids
+from hfwm.results.score import UnitScores
+from hfwm.results.units import Unit, build_units
 from hfwm.results.viewable import Viewable
+from hfwm.secrecy import Json
 
 Verdict = Literal["watermarked", "not_detected", "inconclusive"]
-# A shade pools this many counted units, so that a view does not spell out the green list. The
-# pools do not overlap: each step of a sliding window would tell what came in and what went out.
-POOL = 5
-SHADE_Z_SCORES = (0.8, 1.6, 2.6)
-SHADE_NAMES = ("none", "some", "more", "strong")
+UnitName = Literal["token", "sentence"]
 
 
-@dataclass(frozen=True, slots=True)
-class Unit:
-    """A token or sentence. `start` and `end` are characters of the text, or positions for ids."""
+class CheckedText(Protocol):
+    """What a result keeps of the one text that it is about."""
 
-    start: int
-    end: int
-    counted: bool
-    # Why it was not counted: "context", "repeat", "skipped" or "certain" for a token, and
-    # "first" or "same cluster" for a sentence.
-    reason: str | None
-    # 0 to 3: how far the evidence stands above chance. Coarse enough to show.
-    shade: int
-    # As secret as the key, since they are computed from the exact keyed numbers: its evidence,
-    # the standard score of that, and the standard score of the text up to here.
-    evidence: float = field(repr=False)
-    z_score: float = field(default=0.0, repr=False)
-    running_z: float = field(default=0.0, repr=False)
+    def spans(self, units: Ids) -> Ids:
+        """[n, 2], where these tokens or sentences are in the input as it was given."""
+
+    def display_text(self) -> str | list[str]:
+        """The text as given or, for ids, the text at each position."""
 
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """A marked passage. Its `log10_p` is corrected for the search that found it."""
+    """A marked passage that `Detector.locate` found.
+
+    Attributes:
+        start: Where it begins, in characters of the text or in positions of the ids.
+        end: One past where it ends.
+        log10_p: Of this passage alone, corrected for the search that found it.
+        payload: This passage's payload, under a watermark that has `payload_bits`.
+    """
 
     start: int
     end: int
     log10_p: float
+    payload: int | None = None
 
 
 @dataclass(frozen=True, repr=False)
 class Detection(Viewable):
-    """The answer for one text. It displays itself in a notebook.
+    """The detector's answer for one text. It is true if the text is watermarked.
+
+    It displays itself in a notebook. No verdict ever says that a person wrote the text.
 
     Attributes:
-        verdict: "inconclusive" means not flagged, and too short for that to mean much.
-            No verdict says that a person wrote the text.
-        p_value: The chance, over a random key, that text written independently of it scores as
-            high. Where this rounds to 0, `log10_p` still holds it.
-        score: The test's statistic, and `z_score` its standard score.
-        n_scored: How many tokens or sentences counted, as `unit` says.
-        regions: The marked passages, from `locate`, whose method is in `localizer`.
-        watermark_index: Which of the detector's watermarks this is about.
-        caveat: Set where one key's false-positive rate can stray far from `fpr`.
-        provenance: The scheme, key fingerprint, tokenizer, reader and versions.
+        verdict: "watermarked" if `p_value <= fpr`. Otherwise "not_detected", or "inconclusive"
+            where too little of the text counted for that to mean much.
+        p_value: The chance, over a random key, that text written independently of the key scores
+            as high. It covers every search that was made: watermarks, voices, payloads, passages.
+        log10_p: The same as a logarithm, which never underflows to 0.
+        score: The test's statistic.
+        z_score: How many standard deviations that lies above chance.
+        n_scored: How many units counted.
+        unit: "token" or "sentence".
+        test: Which test ran.
+        fpr: The false-positive rate at which a text is called watermarked.
+        payload: The number that the mark carries. None unless the text is flagged, under a
+            watermark that has `payload_bits`.
+        regions: The marked passages, from `locate`.
+        localizer: The method by which `locate` searched.
+        scheme: The name of the scheme that the result is about.
+        key_fingerprint: Names its key.
+        watermark_index: Its place among the detector's watermarks.
+        caveat: Anything that limits what the result says.
+        text_sha256: A hash of the input, to tie a stored result to it.
+
+    Example:
+        >>> detector = hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)
+        >>> result = detector.detect("Too short to tell.")
+        >>> result.verdict, bool(result)
+        ('inconclusive', False)
     """
 
     verdict: Verdict
@@ -74,81 +92,102 @@ class Detection(Viewable):
     watermark_index: int
     caveat: str | None
     text_sha256: str
-    provenance: dict[str, Any] = field(hash=False)
-    unit: Literal["token", "sentence"] = "token"
-    _explain: Callable[[], list[Unit]] | None = field(default=None, compare=False)
-    _text: str | Callable[[], list[str]] = field(default="", compare=False)
+    unit: UnitName
+    payload: int | None
+    scheme: str
+    key_fingerprint: str
+    # As text, so that the results of one detector share nothing that could be changed.
+    _provenance_json: str
+    _unit_scores: UnitScores | None = field(default=None, compare=False)
+    _checked: CheckedText | None = field(default=None, compare=False)
 
     @property
     def is_watermarked(self) -> bool:
+        """Whether the verdict is "watermarked"."""
         return self.verdict == "watermarked"
 
-    @property
-    def scheme(self) -> str:
-        return self.provenance["scheme"]
-
-    @property
-    def key_fingerprint(self) -> str:
-        return self.provenance["key_fingerprint"]
+    @cached_property
+    def provenance(self) -> dict[str, Json]:
+        """How the result came about: the parameters, tokenizer, reader and library versions."""
+        return json.loads(self._provenance_json)
 
     @property
     def has_units(self) -> bool:
-        return self._explain is not None
+        """False after pickling, and for a result of `radioactivity`."""
+        return self._checked is not None
 
     @cached_property
     def text(self) -> str | list[str]:
-        """What the spans point into: the text or, for ids, each position's share of it."""
-        return self._text if isinstance(self._text, str) else self._text()
+        """What `units` and `regions` point into: the text or, for ids, each position's text."""
+        return self._checked.display_text() if self._checked else ""
 
     @cached_property
     def units(self) -> list[Unit]:
-        """Every token with its evidence, built on first use."""
-        if self._explain is None:
+        """Every token or sentence with its evidence, built on first use.
+
+        Raises:
+            RuntimeError: Unless `has_units`.
+        """
+        if self._checked is None or self._unit_scores is None:
             raise RuntimeError(
                 "A pickled Detection has no units, since they can reveal the key. Nor has one "
                 "from radioactivity."
             )
-        return self._explain()
+        everything = np.arange(len(self._unit_scores.reason_codes))
+        return build_units(self._checked.spans(everything), self._unit_scores)
 
-    def to_dict(self) -> dict[str, Any]:
-        """JSON-ready, and without the text, the units or the key."""
-        result = self.__getstate__()
-        provenance = pickle.loads(pickle.dumps(result.pop("provenance")))  # faster than deepcopy
+    def to_dict(self) -> dict[str, Json]:
+        """Return the fields and the provenance, ready for JSON. It holds no text, units or key."""
+        result = {name: getattr(self, name) for name in _PUBLIC_FIELDS}
         result["regions"] = [asdict(region) for region in self.regions]
-        return {"is_watermarked": self.is_watermarked, **result, **provenance}
+        return {"is_watermarked": self.is_watermarked} | result | json.loads(self._provenance_json)
+
+    def export(self, *, reveal: bool = False) -> dict[str, Json]:
+        """Return what `save` writes as JSON: `to_dict()` with the text and its units.
+
+        Args:
+            reveal: Include exact scores and each unit's evidence, which are as secret as the key.
+        """
+        result, names = self.to_dict(), ["start", "end", "counted", "reason", "shade"]
+        if reveal:
+            names += ["evidence", "z_score", "running_z"]
+        else:
+            result |= self._rounded()
+            result["regions"] = [asdict(region) for region in self._rounded_regions()]
+        if self.has_units:
+            result["text"] = self.text if isinstance(self.text, str) else [*self.text]
+            result["units"] = [{name: getattr(unit, name) for name in names} for unit in self.units]
+        return result
 
     def html(self, *, reveal: bool = False, whole: bool = True) -> str:
         from hfwm.results.detection_view import detection_html
 
         return detection_html(self, reveal, whole)
 
-    def export(self, *, reveal: bool = False) -> dict[str, Any]:
-        result, names = self.to_dict(), ["start", "end", "counted", "reason", "shade"]
-        if reveal:
-            names += ["evidence", "z_score", "running_z"]
-        else:
-            result |= self._rounded()
-        if self.has_units:
-            result["text"] = self.text
-            result["units"] = [{name: getattr(unit, name) for name in names} for unit in self.units]
-        return result
-
-    def _rounded(self) -> dict[str, Any]:
-        """The exact score of a very short text or region is a keyed number."""
+    def _rounded(self) -> dict[str, Json]:
+        """The exact score of a very short text or region is a PRF value."""
         figures = {name: round(getattr(self, name), 1) for name in ("log10_p", "score", "z_score")}
-        regions = [asdict(own) | {"log10_p": round(own.log10_p, 1)} for own in self.regions]
-        return {"p_value": float(f"{self.p_value:.2g}"), **figures, "regions": regions}
+        return {"p_value": float(f"{self.p_value:.2g}"), **figures}
+
+    def _rounded_regions(self) -> tuple[Region, ...]:
+        return tuple(replace(region, log10_p=round(region.log10_p, 1)) for region in self.regions)
+
+    def __bool__(self) -> bool:
+        return self.is_watermarked
 
     def __repr__(self) -> str:
         # Rounded, because a notebook saves this beside the view.
-        shown = {"verdict": self.verdict, **self._rounded()}
-        regions = tuple(Region(**own) for own in shown.pop("regions"))
-        shown |= {"n_scored": self.n_scored, "test": self.test, "fpr": self.fpr, "regions": regions}
+        shown: dict[str, object] = {"verdict": self.verdict, **self._rounded()}
+        shown |= {"n_scored": self.n_scored, "test": self.test, "fpr": self.fpr}
+        shown |= {} if self.payload is None else {"payload": self.payload}
+        shown["regions"] = self._rounded_regions()
         return f"Detection({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        private = ("_explain", "_text", "text", "units")
-        return {k: v for k, v in vars(self).items() if k not in private}
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in (*_PUBLIC_FIELDS, "_provenance_json")}
 
-    def __deepcopy__(self, memo: object) -> "Detection":
-        return self
+    def __deepcopy__(self, memo: object) -> Self:
+        return replace(self)
+
+
+_PUBLIC_FIELDS = tuple(f.name for f in fields(Detection) if not f.name.startswith("_"))

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 from hfwm.results.chart import line_chart
-from hfwm.results.detection import POOL, SHADE_NAMES, SHADE_Z_SCORES, Detection, Unit
+from hfwm.results.detection import Detection
 from hfwm.results.page import escape
 from hfwm.results.painting import Mark, legend, paint
 from hfwm.results.terminal import format_p
+from hfwm.results.units import POOL, SHADE_NAMES, SHADE_Z_SCORES, Unit
 
 WHY_NOT = {
     "context": "it only forms the context of those that follow",
     "repeat": "a repeat, which would count one keyed number twice",
     "skipped": "inside a span that is never marked",
     "certain": "the model had next to no choice here",
+    "limit": "past the last token that the generating system marks",
     "first": "the first sentence only seeds the next",
     "same cluster": "it stays in the cluster of the one before",
 }

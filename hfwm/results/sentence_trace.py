@@ -1,51 +1,83 @@
 """What `SentenceSampler` tried, sentence by sentence."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from hfwm.results.trace import Trace
+from hfwm.secrecy import Json
 
 Outcome = Literal["accepted", "rejected", "forced"]
 
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """One drawn sentence. With the outcomes, its cluster tells which clusters the key allows.
+    """One sampled continuation of an answer, up to the end of its next sentence.
+
+    The sampler fills in the fields up to `overhang`, and the scheme the rest. Together with the
+    outcomes, the scheme's fields tell what the key prefers, so they are as secret as the key.
 
     Attributes:
-        reason: For an accepted one, "valid", "first" (it only seeds the next) or "end" (the answer
-            ends here). Otherwise what it lacks: "cluster" (not one that the key allows), "margin"
-            (too near the next cluster), "used" (valid, but this answer has made that step before,
-            and a new one says more), "repeat" (it copies an earlier sentence) or "boundary" (it
-            would move the end of the sentence before).
-        cluster: None where there is too little text to place.
-        margin: How much nearer it is to its cluster than to the next, in cosine.
+        text: What it would add to the answer.
+        sentence: The sentence as the detector will cut it. None for an ending too short to be one.
+        ids: Its tokens.
+        ends_answer: Whether the answer stops with it.
+        moves_boundary: Whether it joins the sentence before, so that `sentence` holds both.
+        overhang: How many characters of its last token lie past the end of the sentence.
+        outcome: "forced" means that it was taken although it does not carry the mark.
+        reason: One word for why it had that outcome.
+        explanation: The same for people to read.
+        details: What the scheme measured of it, such as its cluster.
     """
 
     text: str
-    outcome: Outcome
-    reason: str
-    cluster: int | None = field(repr=False)
-    margin: float | None = field(repr=False)
+    sentence: str | None = field(default=None, repr=False)
+    ids: tuple[int, ...] = field(default=(), repr=False)
+    ends_answer: bool = field(default=False, repr=False)
+    moves_boundary: bool = field(default=False, repr=False)
+    overhang: int = field(default=0, repr=False)
+    outcome: Outcome = "rejected"
+    reason: str = ""
+    explanation: str = field(default="", repr=False)
+    details: Mapping[str, Json] = field(default_factory=dict, repr=False, hash=False)
 
 
 @dataclass(frozen=True, slots=True)
 class SentenceStep:
-    """The candidates for one sentence, in the order drawn. Exactly one is not rejected."""
+    """How one sentence was chosen. A sentence scheme's `choose` returns it.
 
-    # The words of rejected ones tell their clusters, and so what the key rules out.
+    Attributes:
+        candidates: In the order sampled. Exactly one is not rejected.
+        explanation: What the key asked for at this step, for people to read.
+        details: The same as data. Both are as secret as the key.
+
+    Example:
+        >>> from hfwm.results.sentence_trace import Candidate
+        >>> hfwm.SentenceStep.choosing([Candidate("One."), Candidate("Two.")], 1).chosen.text
+        'Two.'
+    """
+
+    # Not printed, since the words of rejected candidates tell what the key rules out.
     candidates: tuple[Candidate, ...] = field(repr=False)
-    previous_cluster: int | None = field(repr=False)
-    # As secret as the key. Empty for the first sentence.
-    valid_clusters: tuple[int, ...] = field(repr=False)
+    explanation: str = field(default="", repr=False)
+    details: Mapping[str, Json] = field(default_factory=dict, repr=False, hash=False)
+
+    @classmethod
+    def choosing(cls, candidates: Sequence[Candidate], index: int) -> Self:
+        """Make the step that accepts the candidate at this index, and rejects the others."""
+        chosen = replace(candidates[index], outcome="accepted")
+        return cls((*candidates[:index], chosen, *candidates[index + 1 :]))
 
     @property
     def chosen(self) -> Candidate:
+        """The candidate that went into the answer."""
         return next(c for c in self.candidates if c.outcome != "rejected")
 
 
 @dataclass(frozen=True)
 class SentenceTrace(Trace):
+    """An answer under a sentence watermark, with a `SentenceStep` for each sentence."""
+
     steps: tuple[SentenceStep, ...] = field(repr=False)
 
     @property
@@ -57,13 +89,18 @@ class SentenceTrace(Trace):
 
         return sentences_html(self, reveal)
 
-    def steps_json(self, reveal: bool) -> list[dict[str, Any]]:
-        return [
-            {
-                "text": step.chosen.text,
-                "outcome": step.chosen.outcome,
-                "drawn": len(step.candidates),
-            }
-            | (asdict(step) if reveal else {})
-            for step in self.steps
+    def steps_json(self, reveal: bool) -> list[Json]:
+        return [_step_json(step, reveal) for step in self.steps]
+
+
+def _step_json(step: SentenceStep, reveal: bool) -> Json:
+    chosen = step.chosen
+    record: dict[str, Json] = {"text": chosen.text, "outcome": chosen.outcome}
+    record["drawn"] = len(step.candidates)
+    if reveal:
+        record["candidates"] = [
+            {"text": c.text, "outcome": c.outcome, "reason": c.reason, **c.details}
+            for c in step.candidates
         ]
+        record |= step.details
+    return record

@@ -3,7 +3,8 @@
 import regex
 from rich.text import Text
 
-from hfwm.results.detection import SHADE_NAMES, Detection
+from hfwm.results.detection import Detection
+from hfwm.results.units import SHADE_NAMES
 
 # Blues of rising strength, which need no telling red from green.
 SHADES = ("", "black on color(195)", "black on color(117)", "bold white on color(26)")

@@ -1,9 +1,9 @@
 """What the marker did, token by token."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
 from hfwm.results.trace import Trace
+from hfwm.secrecy import Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +66,8 @@ class TokenTrace(Trace):
 
         return tokens_html(self, reveal, whole)
 
-    def steps_json(self, reveal: bool) -> list[dict[str, Any]]:
-        def option(own: Option) -> dict[str, Any]:
+    def steps_json(self, reveal: bool) -> list[Json]:
+        def option(own: Option) -> Json:
             return asdict(own) if reveal else {"id": own.id, "text": own.text, "before": own.before}
 
         return [

@@ -8,6 +8,7 @@ from typing import Any
 from hfwm.results.detection import Detection
 from hfwm.results.page import escape
 from hfwm.results.viewable import Viewable
+from hfwm.secrecy import Json
 
 FORMAT, FORMAT_VERSION = "hfwm-trace", 1
 
@@ -29,7 +30,7 @@ class Trace(Viewable):
     def steps_html(self, reveal: bool, whole: bool) -> str: ...
 
     @abstractmethod
-    def steps_json(self, reveal: bool) -> list[dict[str, Any]]: ...
+    def steps_json(self, reveal: bool) -> list[Json]: ...
 
     def html(self, *, reveal: bool = False, whole: bool = True) -> str:
         from hfwm.results.detection_view import verdict
@@ -37,7 +38,7 @@ class Trace(Viewable):
         names = ("scheme", "model", "seed")
         facts = (f"{name} {self.provenance.get(name)}" for name in names)
         source = f'<p class="note">{escape(" · ".join(facts))}</p>'
-        found = verdict(self.detection) if self.detection else ""
+        found = verdict(self.detection) if self.detection is not None else ""
         return found + self.steps_html(reveal, whole) + source
 
     def export(self, *, reveal: bool = False) -> dict[str, Any]:
@@ -46,6 +47,6 @@ class Trace(Viewable):
             "version": FORMAT_VERSION,
             **deepcopy(self.provenance),
             "text": self.text,
-            "detection": self.detection and self.detection.export(reveal=reveal),
+            "detection": None if self.detection is None else self.detection.export(reveal=reveal),
             "steps": self.steps_json(reveal),
         }

@@ -8,16 +8,6 @@ from hfwm.results.painting import Mark, chip, legend, paint, percent
 from hfwm.results.sentence_trace import Candidate, SentenceTrace
 from hfwm.results.token_trace import Option, TokenStep, TokenTrace
 
-REASONS = {
-    "valid": "the key allows its cluster",
-    "first": "the first sentence only seeds the next",
-    "end": "the answer ends here",
-    "cluster": "the key does not allow its cluster",
-    "margin": "too near the next cluster",
-    "used": "allowed, but this step was taken before",
-    "repeat": "it copies an earlier sentence",
-    "boundary": "it would move the end of the sentence before",
-}
 SIGNS = {"accepted": "✓", "rejected": "✗", "forced": "!"}
 STEPS_IN_NOTEBOOK = 200
 HIDDEN = '<p class="note">Hidden: {}. <code>.view(reveal=True)</code> shows them.</p>'
@@ -88,9 +78,8 @@ def sentences_html(trace: SentenceTrace, reveal: bool) -> str:
     parts = []
     for number, step in enumerate(trace.steps, 1):
         title = f"Sentence {number}: {len(step.candidates)} drawn"
-        if reveal and step.valid_clusters:
-            allowed = " or ".join(map(str, step.valid_clusters))
-            title += f". After cluster {step.previous_cluster}, the key allows {allowed}"
+        if reveal and step.explanation:
+            title += f". {escape(step.explanation)}"
         shown = step.candidates if reveal else [step.chosen]
         parts.append(f"<h3>{title}</h3>{''.join(candidate_row(c, reveal) for c in shown)}")
     # Anybody can find a sentence's cluster, so a rejected one's words tell what the key rules out.
@@ -99,10 +88,8 @@ def sentences_html(trace: SentenceTrace, reveal: bool) -> str:
 
 def candidate_row(candidate: Candidate, reveal: bool) -> str:
     why = candidate.outcome.capitalize()
-    if reveal:
-        why += f": {REASONS.get(candidate.reason, candidate.reason)}"
-        if candidate.cluster is not None:
-            why += f" · cluster {candidate.cluster}, margin {candidate.margin:.2f}"
+    if reveal and candidate.explanation:
+        why += f": {candidate.explanation}"
     return sentence_row(SIGNS[candidate.outcome], candidate.text, why, candidate.outcome)
 
 

@@ -1,1 +1,1 @@
-"""One sampling step on tensors, made fast. It knows nothing of watermarks or of `generate`."""
+"""The parts of one sampling step, on tensors. They know nothing of schemes or of `generate`."""

@@ -12,18 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hfwm import gpu
-from hfwm.sampling.candidates import NARROW, Candidates, in_cache, largest, suits_numpy
+from hfwm import kernels
+from hfwm.sampling.candidates import NARROW, Candidates, largest, row_chunks, suits_numpy
 
 # (tokens, logits) -> logits
 Bias = Callable[[Tensor, Tensor], Tensor]
 
+# Top-p seldom keeps more tokens than this, so it looks at these before it sorts them all.
 USUAL_NUCLEUS = 1024
 MARGIN = 0.1  # in nats, against rounding
 
 
 @dataclass(frozen=True)
 class Filters:
+    """A call's sampling settings, which act in the order of these fields."""
+
     temperature: float = 1.0
     top_k: int | None = None
     top_p: float | None = None
@@ -36,18 +39,19 @@ class Filters:
             raise ValueError("top_p and min_p must lie between 0 and 1.")
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        return self.survivors(scores).spread(scores.shape[1])
+        return self.survivors(scores).to_scores(scores.shape[1])
 
-    def survivors(self, scores: Tensor, bias: Bias | None = None, most: float = 0) -> Candidates:
-        """Filter [rows, vocabulary] scores, after a `bias` that adds from 0 to `most` to each."""
+    def survivors(
+        self, scores: Tensor, bias: Bias | None = None, max_bias: float = 0
+    ) -> Candidates:
+        """Filter [rows, vocabulary] scores, after a `bias` that adds 0 to `max_bias` to each."""
         top_k = self.top_k if self.top_k and self.top_k < scores.shape[1] else 0
         top_p = 1.0 if self.top_p is None else self.top_p
-        if (top_k or top_p < 1 or self.min_p) and gpu.serves(scores):
+        if (top_k or top_p < 1 or self.min_p) and kernels.can_use_triton(scores):
             scores = bias(*Candidates.everything(scores)) if bias else scores
-            settings = self.temperature, top_k, top_p, self.min_p
-            tokens, logits = gpu.kernels().survivors(scores, *settings)
-            return Candidates.everything(logits) if tokens is None else Candidates(tokens, logits)
-        candidates = self._shortlist(scores, bias, most)
+            settings = self.temperature, top_k, top_p, self.min_p or 0.0
+            return Candidates.of(*kernels.survivors(scores, *settings))
+        candidates = self._shortlist(scores, bias, max_bias)
         if top_p < 1:
             candidates = _top_p(candidates, top_p)
         if self.min_p:
@@ -57,7 +61,7 @@ class Filters:
             candidates = candidates.at_least(logits.masked_fill(unlikely, torch.inf).amin(1, True))
         return candidates
 
-    def _shortlist(self, scores: Tensor, bias: Bias | None, most: float) -> Candidates:
+    def _shortlist(self, scores: Tensor, bias: Bias | None, max_bias: float) -> Candidates:
         """Bias, temperature and top-k. Tokens that no bias could save are dropped first."""
 
         def prepare(tokens: Tensor, logits: Tensor) -> Candidates:
@@ -69,7 +73,7 @@ class Filters:
         if not self.top_k or self.top_k >= scores.shape[1]:
             candidates = Candidates.everything(scores)
             if bias and self.min_p and self.top_p in (None, 1):  # top-p would need the whole mass
-                reach = most + self.temperature * (MARGIN - math.log(self.min_p))
+                reach = max_bias + self.temperature * (MARGIN - math.log(self.min_p))
                 candidates = _within(candidates, reach)
             return prepare(*candidates)
         # Tokens below the k-th can tie with it, or be lifted past it. Look at a few more than k,
@@ -79,7 +83,7 @@ class Filters:
             shortlist = largest(scores, width)
             candidates = prepare(*shortlist)
             cut = candidates.logits.topk(self.top_k).values[:, -1:]
-            last = (shortlist.logits.amin(1, keepdim=True) + most) / self.temperature
+            last = (shortlist.logits.amin(1, keepdim=True) + max_bias) / self.temperature
             if width >= scores.shape[1] or not ((last >= cut) & (last > -torch.inf)).any():
                 return candidates.at_least(cut)
             width *= 4
@@ -98,12 +102,12 @@ def _top_p(candidates: Candidates, top_p: float) -> Candidates:
         floors = _floors(head, 1 - top_p / mass)
         if (floors > head.amin(1, keepdim=True)).all():
             return Candidates(tokens.gather(1, columns), head).at_least(floors)
-    return candidates.at_least(torch.cat([_floors(rows, 1 - top_p) for rows in in_cache(logits)]))
+    return candidates.at_least(torch.cat([_floors(rows, 1 - top_p) for rows in row_chunks(logits)]))
 
 
-def _floors(logits: Tensor, spare: Tensor | float) -> Tensor:
-    """[rows, 1], the smallest logit left after dropping, from the bottom, a share up to `spare`."""
+def _floors(logits: Tensor, droppable: Tensor | float) -> Tensor:
+    """[rows, 1], the smallest logit left after dropping the unlikeliest mass, up to `droppable`."""
     ascending = torch.tensor(np.sort(logits.numpy())) if suits_numpy(logits) else logits.sort()[0]
     below = ascending.softmax(1).cumsum(1)
-    dropped = torch.searchsorted(below, torch.zeros_like(below[:, :1]) + spare, right=True)
+    dropped = torch.searchsorted(below, torch.zeros_like(below[:, :1]) + droppable, right=True)
     return ascending.gather(1, dropped.clamp_(max=logits.shape[1] - 1))

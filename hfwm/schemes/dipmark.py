@@ -1,30 +1,50 @@
 """Wu et al. (2024)."""
 
+from typing import Annotated
+
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from hfwm.errors import require
+from hfwm.arrays import Floats, Ids
 from hfwm.prf import philox
-from hfwm.schemes.base import Ids, TokenScheme
+from hfwm.schemes.parameters import Share
+from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.stats.laws import Binomial
-from hfwm.stats.tails import Floats
 
 
 class DiPmark(TokenScheme):
-    """Lines the candidates up in keyed order, and moves mass from the front to the back.
+    """A gentle distortion-free watermark, which leaves the least evidence of all.
+
+    It lines the candidates up in a pseudorandom order, and moves probability from the front of the
+    line to the back. Choose it where answers must stay as random as can be, and are long. From Wu
+    et al., "A Resilient and Accessible Distribution-Preserving Watermark for Large Language Models"
+    (2024).
 
     Args:
-        alpha: How much mass moves.
-        gamma: A token counts as evidence when its keyed number is at least this.
+        key: From `hfwm.new_key()`, or a passphrase.
+        alpha: How much probability moves, up to 0.5.
+        gamma: A token counts as evidence when it is behind this share of the line.
+        context_width: How many generated tokens seed each step. Fewer survive edits better.
+        deduplicate_contexts: Where a repeated context is looked for: "single_turn", "all", "none".
+        skip_between: Pairs of delimiters, such as ("<tool_call>", "</tool_call>"), to leave alone.
+        voices: How many independent sets of PRF values the answers are spread over.
+        payload_bits: The size of a number that the mark carries. See `with_payload`.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    Example:
+        >>> wm = hfwm.DiPmark(hfwm.new_key())
+        >>> with wm.apply(pipe):
+        ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+        >>> hfwm.Detector(wm, tokenizer).detect(reply["generated_text"]).verdict
+        'watermarked'
     """
 
-    alpha: float = 0.45
-    gamma: float = 0.5
-
-    def check_parameters(self) -> None:
-        require(0 < self.alpha <= 0.5, "alpha must be above 0 and at most 0.5.")
-        require(0 < self.gamma < 1, "gamma must be between 0 and 1.")
+    alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.45
+    gamma: Share = 0.5
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
         order = _order(philox.uniforms(self.hash_key, contexts, tokens))
@@ -44,6 +64,9 @@ class DiPmark(TokenScheme):
     def null(self) -> Binomial:
         return Binomial(1 - self.gamma)
 
+    def prf_values(self, contexts: Ids, tokens: Ids) -> list[Floats]:
+        return [philox.uniforms(self.hash_key, contexts, tokens)]
+
 
 def _order(uniforms: Tensor) -> Tensor:
     """A stable argsort. NumPy sorts the numbers with their places attached ten times as fast."""
@@ -51,4 +74,4 @@ def _order(uniforms: Tensor) -> Tensor:
         return uniforms.argsort(dim=1, stable=True)
     placed = uniforms.numpy().view(np.int32).astype(np.int64) << 32 | np.arange(uniforms.shape[1])
     placed.sort()
-    return torch.from_numpy(placed & philox.MASK)
+    return torch.from_numpy(placed & 0xFFFFFFFF)

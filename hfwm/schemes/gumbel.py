@@ -1,105 +1,94 @@
-"""Aaronson (2023), and the base of the schemes that race their candidates."""
+"""Aaronson (2023), and its randomized form by Verma, Phan and Trivedi (2025)."""
 
-from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from hfwm import gpu
 from hfwm.keys import Key
 from hfwm.prf import philox
-from hfwm.sampling.candidates import in_cache
-from hfwm.schemes.base import Ids, TokenScheme
-from hfwm.stats.laws import Exponential
-from hfwm.stats.tails import Floats
-
-# How likely a chat model's tokens are when it has a choice, and how often: (probability, weight).
-TYPICAL_SPREAD = ((0.9, 0.18), (0.7, 0.22), (0.5, 0.22), (0.3, 0.18), (0.15, 0.13), (0.05, 0.07))
-
-
-def only_winner(logits: Tensor, noise: Tensor) -> Tensor:
-    """Rule out all but the largest of logits + noise. Ties go to the lowest id. Uses up `noise`."""
-    winner = noise.add_(logits).max(1, keepdim=True).indices
-    return noise.to(logits.dtype).fill_(-torch.inf).scatter_(1, winner, logits.gather(1, winner))
-
-
-def gumbel_noise(uniforms: Any) -> Any:
-    """Token v has the clock -ln(u_v) and finishes at that over p_v. The first to finish wins."""
-    return -torch.log(-torch.log(uniforms))
-
-
-def race(
-    noise: Callable[[Any], Any],
-    keys: Sequence[Key],
-    route: Tensor | None,
-    contexts: Tensor,
-    tokens: Tensor,
-    logits: Tensor,
-) -> Tensor:
-    """`only_winner` with the `noise` of keyed uniforms. Rows where `route` holds use `keys[1]`.
-
-    On CUDA Triton compiles `noise`, so it may use only operators and `torch.log`.
-    """
-    if gpu.serves(logits):
-        return gpu.kernels().race(noise, keys, route, contexts, tokens, logits)
-    if route is None:
-        values = philox.uniforms(keys[0], contexts, tokens)
-    else:
-        values = philox.routed_uniforms(keys, route, contexts, tokens)
-    for rows in in_cache(values):
-        rows.copy_(noise(rows))
-    return only_winner(logits, values)
-
-
-class RaceScheme(TokenScheme):
-    """A scheme whose chosen token tends to have a high keyed number, under one key or two."""
-
-    takes_whole_rows: ClassVar[bool] = True
-
-    @property
-    def clock_correlation(self) -> float:
-        """Below 1 if fresh noise is mixed into the keyed numbers before the race."""
-        return 1.0
-
-    @property
-    def shares(self) -> tuple[float, ...]:
-        """How often each key is used."""
-        return (1.0,)
-
-    def uniforms(self, contexts: Ids, tokens: Ids) -> list[Floats]:
-        """For each share, the keyed numbers of [n, candidates] tokens."""
-        return [philox.uniforms(self.hash_key, contexts, tokens)]
-
-    def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
-        pairs = zip(self.shares, self.uniforms(contexts, tokens), strict=True)
-        return sum(share * -np.log(1.0 - u.astype(np.float64)) for share, u in pairs)  # type: ignore[return-value]
-
-    @property
-    def null(self) -> Exponential:
-        return Exponential(self.shares)
-
-    def ratio(self, contexts: Ids, tokens: Ids) -> Floats:
-        ratio = np.zeros(tokens.shape)
-        for share, u in zip(self.shares, self.uniforms(contexts, tokens), strict=True):
-            for p, weight in TYPICAL_SPREAD:
-                # The density of u for a token of probability p that won its race.
-                ratio += share * weight / p * u ** (1 / p - 1)
-        return ratio
+from hfwm.schemes.race import RaceScheme, gumbel_noise, race
+from hfwm.schemes.watermark import Mechanism
 
 
 class Gumbel(RaceScheme):
-    """Replaces the random draw by a keyed one with the same law. It is vLLM's `gumbel`.
+    """The original distortion-free watermark, which vLLM can also serve.
 
-    The key makes every marked choice, so answers that begin alike often stay alike.
-    `TextSeal` varies more.
+    It samples with the key's pseudorandom numbers in place of fresh ones, so that, averaged over
+    keys, the text is the model's own. Choose it for strong evidence, if answers to one prompt may
+    be alike: the key makes every marked choice. From Aaronson, "Watermarking of large language
+    models" (a talk, 2023).
+
+    Args:
+        key: From `hfwm.new_key()`, or a passphrase.
+        context_width: How many generated tokens seed each step. Fewer survive edits better.
+        deduplicate_contexts: Where a repeated context is looked for: "single_turn", "all", "none".
+        skip_between: Pairs of delimiters, such as ("<tool_call>", "</tool_call>"), to leave alone.
+        voices: How many independent sets of PRF values the answers are spread over.
+        payload_bits: The size of a number that the mark carries. See `with_payload`.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    Example:
+        >>> wm = hfwm.Gumbel(hfwm.new_key())
+        >>> with wm.apply(pipe):
+        ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+        >>> hfwm.Detector(wm, tokenizer).detect(reply["generated_text"]).verdict
+        'watermarked'
     """
+
+    mechanism: ClassVar[Mechanism] = "race"
+    vllm_algorithm: ClassVar[str | None] = "gumbel"
 
     @cached_property
     def hash_key(self) -> Key:
-        return self.secret
+        return self.secret  # as vLLM does
+
+    @property
+    def is_deterministic(self) -> bool:
+        return True
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        return race(gumbel_noise, [self.hash_key], None, contexts, tokens, logits)
+        return race(gumbel_noise, self.hash_keys, None, contexts, tokens, logits)
+
+
+class RandomizedGumbel(Gumbel):
+    """A form of `Gumbel` under which answers vary freely.
+
+    It samples with the weights u**(1/p), where `Gumbel` takes the largest of them. In return the
+    mark is weaker, and the model's distribution is flattened a little. Choose it for varied
+    candidates under `BestOfN`. Under one key, its mark and `Gumbel`'s cannot be told apart. From
+    Verma, Phan and Trivedi (2025), the paper of Alignment Resampling.
+
+    Args:
+        key: From `hfwm.new_key()`, or a passphrase.
+        context_width: How many generated tokens seed each step. Fewer survive edits better.
+        deduplicate_contexts: Where a repeated context is looked for: "single_turn", "all", "none".
+        skip_between: Pairs of delimiters, such as ("<tool_call>", "</tool_call>"), to leave alone.
+        voices: How many independent sets of PRF values the answers are spread over.
+        payload_bits: The size of a number that the mark carries. See `with_payload`.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    Example:
+        >>> wm = hfwm.RandomizedGumbel(hfwm.new_key())
+        >>> with wm.apply(pipe):
+        ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+        >>> hfwm.Detector(wm, tokenizer).detect(reply["generated_text"]).verdict
+        'watermarked'
+    """
+
+    mechanism: ClassVar[Mechanism] = "reweighting"
+
+    @property
+    def is_deterministic(self) -> bool:
+        return False
+
+    def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
+        log_u = philox.uniforms(self.hash_key, contexts, tokens).log_()
+        # Far below the rest, weights are exactly 0, and 1/p would overflow.
+        probs = logits.softmax(1)
+        return (log_u / probs).masked_fill_(probs < 1e-20, -torch.inf)

@@ -1,53 +1,70 @@
 """Dathathri et al. (2024)."""
 
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from hfwm import gpu
-from hfwm.errors import require
+from hfwm import kernels
+from hfwm.arrays import Floats, Ids
 from hfwm.prf import philox
-from hfwm.sampling.candidates import in_cache
-from hfwm.schemes.base import Ids, TokenScheme
+from hfwm.sampling.candidates import row_chunks
+from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.stats.laws import Binomial
-from hfwm.stats.tails import Floats
 
-# Milder than usual: the first rounds use up a token's entropy, and the later ones add only noise.
-TILT = 0.8
+# Smaller than usual: the first rounds use up a token's entropy, and the later ones add only noise.
+MARKED_SHIFT = 0.8
 
 
-def tournament(probs: Any, words: Any, depth: Any) -> Any:
-    """The law of the last round's winner. On CUDA Triton compiles this, so it is kept plain."""
+def tournament(probs: Tensor, words: Tensor, depth: int) -> Tensor:
+    """The distribution of the last round's winner. Triton compiles this, so it is kept plain."""
     for layer in range(depth):
         winners = probs * ((words >> layer) & 1)
-        # The winner of two draws has the law p * (1 + g - E[g]). Rounding can put E[g] past 1.
+        # With bits g, the better of two samples follows p * (1 + g - E[g]). Rounding can put E[g]
+        # past 1.
         rest = 1 - winners.sum(1)[:, None]
         probs = winners + probs * (rest * (rest > 0))
     return probs
 
 
 class SynthID(TokenScheme):
-    """A knockout tournament among sampled tokens, in which keyed bits decide each round.
+    """DeepMind's distortion-free watermark, on hfwm's own hash.
 
-    This runs on our hash. To read text that transformers' SynthID marked, see `from_transformers`.
+    Sampled tokens meet in a knockout tournament, in which pseudorandom bits decide each round.
+    Choose it to compare with published work. To read text that transformers' own SynthID marked,
+    use `from_transformers`. From Dathathri et al., "Scalable watermarking for identifying large
+    language model outputs" (Nature, 2024).
 
     Args:
-        depth: The number of rounds. Round d is decided by bit d of the keyed word.
+        key: From `hfwm.new_key()`, or a passphrase.
+        depth: The number of rounds, up to 32. More give a stronger mark and less varied answers.
+        context_width: How many generated tokens seed each step. Fewer survive edits better.
+        deduplicate_contexts: Where a repeated context is looked for: "single_turn", "all", "none".
+        skip_between: Pairs of delimiters, such as ("<tool_call>", "</tool_call>"), to leave alone.
+        voices: How many independent sets of PRF values the answers are spread over.
+        payload_bits: The size of a number that the mark carries. See `with_payload`.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    Example:
+        >>> wm = hfwm.SynthID(hfwm.new_key())
+        >>> with wm.apply(pipe):
+        ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+        >>> hfwm.Detector(wm, tokenizer).detect(reply["generated_text"]).verdict
+        'watermarked'
     """
 
-    depth: int = 30
-
-    def check_parameters(self) -> None:
-        require(1 <= self.depth <= 32, "depth must be from 1 to 32.")
+    depth: Annotated[int, Field(ge=1, le=32)] = 30
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
         probs, words = logits.softmax(1), philox.words(self.hash_key, contexts, tokens).int()
-        if gpu.serves(probs):
-            return gpu.kernels().each_row(tournament, probs, words, self.depth).log()
-        rounds = zip(in_cache(probs), in_cache(words), strict=True)
-        return torch.cat([tournament(*rows, self.depth) for rows in rounds]).log_()
+        if kernels.can_use_triton(probs):
+            return kernels.each_row(tournament, probs, words, self.depth).log()
+        chunks = zip(row_chunks(probs), row_chunks(words), strict=True)
+        return torch.cat([tournament(*chunk, self.depth) for chunk in chunks]).log_()
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
         words = philox.words(self.hash_key, contexts, tokens)
@@ -55,4 +72,8 @@ class SynthID(TokenScheme):
 
     @property
     def null(self) -> Binomial:
-        return Binomial(0.5, self.depth, TILT)
+        return Binomial(0.5, self.depth, MARKED_SHIFT)
+
+    @property
+    def is_deterministic(self) -> bool:
+        return True

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from hfwm.arrays import Floats, Ids
+from hfwm.secrecy import Json, PathLike, parse_json, read_file
 from hfwm.semantic import sentences
-from hfwm.semantic.encoder import embed, open_encoder
-from hfwm.stats.tails import Floats
+from hfwm.semantic.encoder import Encoder, EncoderLike, embed, open_encoder
 
 FORMAT, FORMAT_VERSION = "hfwm-centroids", 1
 # Exact p-values stay above the smallest float up to this many clusters.
@@ -30,14 +30,23 @@ ARRAYS = ("mean", "projection", "centers", "probes")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Centroids:
-    """A sentence's place is `(embedding - mean) @ projection`, and its cluster the nearest center.
+    """The clusters of meaning that `KSemStamp` steps between. `fit_centroids` makes them.
+
+    A sentence's place is `(embedding - mean) @ projection`, and its cluster is the nearest center.
+    They are no secret.
 
     Attributes:
-        encoder: The SentenceTransformer's name or folder, and `prompt` what it reads first.
-        margin: How much nearer, in cosine, a written sentence must be to its center than to the
+        encoder: The SentenceTransformer's name or folder.
+        prompt: What the encoder reads before each sentence.
+        margin: How much nearer, in cosine, a generated sentence must be to its center than to the
             next one, so that rewording leaves it there.
-        probes: The embeddings of `PROBES`, which tell this encoder from any other.
+        probes: The embeddings of two fixed sentences, which tell this encoder from any other.
         model: The encoder itself, where these were fitted with an object. It is not saved.
+
+    Example:
+        >>> hfwm.KSemStamp(hfwm.new_key()).centroids.save("centroids.json")
+        >>> len(hfwm.Centroids.load("centroids.json"))
+        8
     """
 
     encoder: str
@@ -47,7 +56,7 @@ class Centroids:
     projection: Floats  # [width, dimensions], or [width, 0] for none
     centers: Floats  # [clusters, dimensions], of length 1
     probes: Floats  # [probes, width]
-    model: Any = field(default=None, kw_only=True)
+    model: Encoder | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ARRAYS:
@@ -70,13 +79,13 @@ class Centroids:
     def __len__(self) -> int:
         return len(self.centers)
 
-    def place(self, embeddings: Floats) -> tuple[NDArray[np.int64], Floats]:
+    def place(self, embeddings: Floats) -> tuple[Ids, Floats]:
         """Each embedding's cluster, and its margin there."""
         cosines = project(embeddings, self.mean, self.projection) @ self.centers.T
         second, first = np.sort(cosines, 1)[:, -2:].T
         return cosines.argmax(1), first - second
 
-    def open_encoder(self, encoder: Any = None) -> Any:
+    def open_encoder(self, encoder: EncoderLike | None = None) -> Encoder:
         """The encoder that these were fitted with. Any other is refused."""
         given = next(e for e in (encoder, self.model, self.encoder) if e is not None)
         try:
@@ -97,47 +106,62 @@ class Centroids:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of all that decides a sentence's cluster."""
         content = json.dumps(self.to_dict() | {"encoder": None})
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
-    def to_dict(self) -> dict[str, Any]:
-        header = {"format": FORMAT, "version": FORMAT_VERSION, "splitter": sentences.VERSION}
-        settings = {"encoder": self.encoder, "prompt": self.prompt, "margin": self.margin}
+    def to_dict(self) -> dict[str, Json]:
+        """What their file holds."""
+        header: dict[str, Json] = {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "splitter": sentences.VERSION,
+        }
+        settings: dict[str, Json] = {
+            "encoder": self.encoder,
+            "prompt": self.prompt,
+            "margin": self.margin,
+        }
         return header | settings | {name: _pack(getattr(self, name)) for name in ARRAYS}
 
     @classmethod
-    def from_dict(cls, record: Any) -> Self:
+    def from_dict(cls, record: object) -> Self:
+        """The reverse of `to_dict`."""
         if not isinstance(record, dict) or record.get("format") != FORMAT:
-            raise ValueError("it is not a centroid file. Make one with `hfwm centroids fit`.")
+            raise ValueError("It is not a centroid file. Make one with `hfwm centroids fit`.")
         for name, newest in (("version", FORMAT_VERSION), ("splitter", sentences.VERSION)):
             if record.get(name) != newest:
                 raise ValueError(
-                    f"the centroids have {name} {record.get(name)!r}, and this hfwm reads "
+                    f"The centroids have {name} {record.get(name)!r}, and this hfwm reads "
                     f"{newest}. Upgrade."
                 )
         try:
             settings = str(record["encoder"]), str(record["prompt"]), float(record["margin"])
             return cls(*settings, *(_unpack(**record[name]) for name in ARRAYS))
         except (KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"the centroids are damaged: {error}") from None
+            raise ValueError(f"The centroids are damaged: {error}") from None
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """They are no secret. A saved watermark carries its own copy of them."""
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write their file. A saved watermark carries its own copy, and does not need it.
+
+        Raises:
+            FileExistsError: If the file exists, and `overwrite` is not set.
+        """
         with Path(path).expanduser().open("w" if overwrite else "x", encoding="utf-8") as file:
             file.write(json.dumps(self.to_dict(), indent=2) + "\n")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        with Path(path).expanduser().open("rb") as file:
-            content = file.read(MAX_FILE_BYTES)
+    def load(cls, path: PathLike) -> Self:
+        """Open a centroid file.
+
+        Raises:
+            ValueError: If it is no centroid file, is damaged, or needs a newer hfwm.
+        """
+        content = read_file(path, "a centroid file", MAX_FILE_BYTES)
         try:
-            return cls.from_dict(json.loads(content))
-        except json.JSONDecodeError as error:
-            problem = f"it is not a centroid file, or is damaged: bad JSON (line {error.lineno})."
-        except (ValueError, RecursionError) as error:
-            problem = str(error)
-        # Raised out here because a JSON error holds the text, which may be a key file's.
-        raise ValueError(f"Cannot load {path}: {problem}")
+            return cls.from_dict(parse_json(content, "a centroid file"))
+        except ValueError as error:
+            raise ValueError(f"Cannot load {path}: {error}") from None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Centroids) and self.fingerprint == other.fingerprint
@@ -149,6 +173,15 @@ class Centroids:
         return f"<{len(self)} centroids {self.fingerprint} for {self.encoder}>"
 
 
+def open_centroids(given: "Centroids | PathLike | dict[str, Json] | None") -> Centroids:
+    """Take centroids, their file or what it holds. None gives the default ones."""
+    if isinstance(given, str | os.PathLike):
+        return Centroids.load(given)
+    if isinstance(given, Centroids):
+        return given
+    return default_centroids() if given is None else Centroids.from_dict(given)
+
+
 @cache
 def default_centroids() -> Centroids:
     """Part of the format, as the hash is: `KSemStamp(key)` must read its old texts for ever."""
@@ -156,14 +189,16 @@ def default_centroids() -> Centroids:
 
 
 def project(embeddings: Floats, mean: Floats, projection: Floats) -> Floats:
-    return unit((embeddings - mean) @ projection if projection.size else embeddings - mean)
+    """The embeddings' places in the space that is clustered."""
+    return normalized((embeddings - mean) @ projection if projection.size else embeddings - mean)
 
 
-def unit(vectors: Floats) -> Floats:
+def normalized(vectors: Floats) -> Floats:
+    """Each row scaled to length 1."""
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
 
 
-def _pack(array: Floats) -> dict[str, Any]:
+def _pack(array: Floats) -> Json:
     return {"shape": list(array.shape), "float32": base64.b64encode(array.tobytes()).decode()}
 
 

@@ -1,8 +1,10 @@
 """Where sentences end. Marked text depends on these rules, so they change only with `VERSION`.
 
 A boundary depends on nothing before its sentence, and stays when more text follows. A missed one
-merely joins two sentences, the same way in writing and in detection.
+merely joins two sentences, the same way in generation and in detection.
 """
+
+from functools import lru_cache
 
 import regex
 
@@ -61,9 +63,11 @@ def split(text: str) -> list[tuple[int, int]]:
 
 
 def is_long_enough(text: str) -> bool:
+    """Whether a text has enough letters to be a sentence."""
     return _enough(text, 0, len(text)) is not None
 
 
+@lru_cache(maxsize=4096)
 def wording(sentence: str) -> str:
     """What the encoder reads: no Markdown and no layout, since copying a text often loses them."""
     return " ".join(_MARKDOWN.sub("", sentence).split())

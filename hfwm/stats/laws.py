@@ -1,35 +1,39 @@
-"""Null laws: how one token's evidence is distributed when the text is independent of the key."""
+"""Null distributions: how one token's evidence is spread in text that the key had no part in."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
+from hfwm.arrays import Floats, Ids
 from hfwm.stats import tails
-from hfwm.stats.tails import Floats
 
 # Weights are multiples of this, which keeps weighted counts on a lattice with exact tails.
 WEIGHT_STEP = 0.025
 
 
-class NullLaw(ABC):
-    # For `ratio`: about how many standard deviations a marked token lies above the mean.
-    tilt: float = 1.3
+class NullDistribution(ABC):
+    """The distribution of one piece of evidence over a random key. P-values come from it."""
+
+    # About how many standard deviations the evidence of a marked token lies above the mean.
+    marked_shift: float = 1.3
 
     @property
     @abstractmethod
-    def mean(self) -> float: ...
+    def mean(self) -> float:
+        """The evidence that chance gives on average."""
 
     @property
     @abstractmethod
-    def variance(self) -> float: ...
+    def variance(self) -> float:
+        """The variance of that evidence."""
 
     @abstractmethod
     def cumulant(self, t: Floats) -> Floats:
-        """ln E[exp(t * evidence)]"""
+        """ln E[exp(t * evidence)]."""
 
     @abstractmethod
-    def log_tail(self, scores: Floats, counts: Floats) -> Floats:
+    def log_tail(self, scores: Floats, counts: Ids) -> Floats:
         """ln P(a sum of `counts` >= 1 terms reaches `scores`), for many texts at once."""
 
     @abstractmethod
@@ -37,8 +41,8 @@ class NullLaw(ABC):
         """The same for one text, with each term multiplied by its weight."""
 
     def ratio(self, evidence: Floats) -> Floats:
-        """The likelihood ratio of this law tilted well upward, against this law. Its mean is 1."""
-        t = self._bounded(np.asarray(self.tilt / np.sqrt(self.variance)))
+        """How much likelier the evidence is under a shift upward than by chance. Its mean is 1."""
+        t = self._bounded(np.asarray(self.marked_shift / np.sqrt(self.variance)))
         return np.exp(t * evidence - self.cumulant(t))
 
     def _bounded(self, t: Floats) -> Floats:
@@ -46,8 +50,17 @@ class NullLaw(ABC):
 
 
 @dataclass(frozen=True)
-class Exponential(NullLaw):
-    """Independent standard exponentials, one for each share, weighted by those shares."""
+class Exponential(NullDistribution):
+    """The null distribution of evidence such as -ln(1 - u), for a uniform PRF value u.
+
+    Args:
+        shares: For evidence that is a weighted sum of several such terms, their weights.
+
+    Example:
+        >>> from hfwm.stats.laws import Exponential
+        >>> Exponential((0.75, 0.25)).variance
+        0.625
+    """
 
     shares: tuple[float, ...] = (1.0,)
 
@@ -62,15 +75,15 @@ class Exponential(NullLaw):
     def cumulant(self, t: Floats) -> Floats:
         return -np.log1p(-np.multiply.outer(t, self.shares)).sum(-1)
 
-    def log_tail(self, scores: Floats, counts: Floats) -> Floats:
+    def log_tail(self, scores: Floats, counts: Ids) -> Floats:
         shares = [share for share in self.shares if share]
         if len(set(shares)) == 1:
             return tails.gamma_tail(scores / shares[0], counts * len(shares))
         return tails.exponential_mixture_tail(scores, counts, np.array(shares))
 
     def weighted_log_tail(self, score: float, weights: Floats) -> float:
-        scales = np.outer(weights, self.shares).ravel()
-        return float(tails.exponential_mixture_tail(np.array([score]), np.ones(1), scales)[0])
+        scales, once = np.outer(weights, self.shares).ravel(), np.ones(1, np.int64)
+        return float(tails.exponential_mixture_tail(np.array([score]), once, scales)[0])
 
     def _bounded(self, t: Floats) -> Floats:
         # The cumulant function is infinite from 1 / share on.
@@ -78,10 +91,24 @@ class Exponential(NullLaw):
 
 
 @dataclass(frozen=True)
-class Binomial(NullLaw):
+class Binomial(NullDistribution):
+    """The null distribution of evidence that counts successes, such as being on a green list.
+
+    Args:
+        chance: The chance of each success.
+        trials: How many tries one token has.
+        marked_shift: About how many standard deviations a marked token lies above the mean.
+            Only `locate` uses it, and a wrong value costs power, never validity.
+
+    Example:
+        >>> from hfwm.stats.laws import Binomial
+        >>> Binomial(0.5, trials=30).mean
+        15.0
+    """
+
     chance: float
     trials: int = 1
-    tilt: float = NullLaw.tilt
+    marked_shift: float = NullDistribution.marked_shift
 
     @property
     def mean(self) -> float:
@@ -94,12 +121,12 @@ class Binomial(NullLaw):
     def cumulant(self, t: Floats) -> Floats:
         return self.trials * np.logaddexp(np.log1p(-self.chance), np.log(self.chance) + t)
 
-    def log_tail(self, scores: Floats, counts: Floats) -> Floats:
+    def log_tail(self, scores: Floats, counts: Ids) -> Floats:
         return tails.binomial_tail(scores, counts * self.trials, self.chance)
 
     def weighted_log_tail(self, score: float, weights: Floats) -> float:
         steps, counts = np.unique(np.rint(weights / WEIGHT_STEP).astype(int), return_counts=True)
-        laws = np.zeros((len(steps), steps.max() + 1))
-        laws[:, 0] = 1 - self.chance
-        laws[np.arange(len(steps)), steps] = self.chance
-        return tails.lattice_tail(round(score / WEIGHT_STEP), laws, counts * self.trials)
+        pmfs = np.zeros((len(steps), steps.max() + 1))
+        pmfs[:, 0] = 1 - self.chance
+        pmfs[np.arange(len(steps)), steps] = self.chance
+        return tails.lattice_tail(round(score / WEIGHT_STEP), pmfs, counts * self.trials)

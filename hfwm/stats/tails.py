@@ -1,22 +1,21 @@
-"""ln P(S >= score), for sums S of independent terms."""
+"""Tail probabilities: each function gives ln P(S >= score), for a sum S of independent terms."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[Any]
+from hfwm.arrays import Floats, Ids
+
 # t -> the sum's cumulant function K(t) and its first two derivatives
 Cumulants = Callable[[Floats], tuple[Floats, Floats, Floats]]
 
 UNDERFLOW = 1e-290
-# A sum of more distinct laws than this, spread over more lattice steps than this, is smooth.
-FEW_LAWS, SMOOTH_SPREAD = 40, 20
+# A sum is smooth if it has more distinct distributions, and more lattice steps of spread.
+FEW_PMFS, SMOOTH_SPREAD = 40, 20
 
 
-def gamma_tail(scores: Floats, counts: Floats) -> Floats:
+def gamma_tail(scores: Floats, counts: Ids) -> Floats:
     """A sum of `counts` standard exponentials."""
     tail = special.gammaincc(counts, scores)
     log_tail = np.log(np.maximum(tail, UNDERFLOW))
@@ -27,7 +26,8 @@ def gamma_tail(scores: Floats, counts: Floats) -> Floats:
     return log_tail
 
 
-def binomial_tail(scores: Floats, trials: Floats, chance: float) -> Floats:
+def binomial_tail(scores: Floats, trials: Ids, chance: float) -> Floats:
+    """The number of successes in `trials` tries."""
     tail = np.where(scores > 0, special.betainc(scores, trials - scores + 1, chance), 1)
     log_tail = np.log(np.maximum(tail, UNDERFLOW))
     if (deep := tail < UNDERFLOW).any():
@@ -38,7 +38,7 @@ def binomial_tail(scores: Floats, trials: Floats, chance: float) -> Floats:
     return log_tail
 
 
-def exponential_mixture_tail(scores: Floats, counts: Floats, scales: Floats) -> Floats:
+def exponential_mixture_tail(scores: Floats, counts: Ids, scales: Floats) -> Floats:
     """A sum of `counts` standard exponentials at each of the `scales`."""
 
     def cumulants(t: Floats) -> tuple[Floats, Floats, Floats]:
@@ -51,17 +51,17 @@ def exponential_mixture_tail(scores: Floats, counts: Floats, scales: Floats) -> 
     return _tail_at(t, cumulants, scores)
 
 
-def lattice_tail(score: int, laws: Floats, counts: Floats) -> float:
-    """A sum of `counts[i]` draws from each law `laws[i]`, a table of the chances of 0, 1, 2, ...
+def lattice_tail(score: int, pmfs: Floats, counts: Ids) -> float:
+    """A sum of `counts[i]` samples from each `pmfs[i]`, a table of the chances of 0, 1, 2, ...
 
     Exact where that is cheap, which covers the short sums that a saddlepoint gets wrong.
     """
-    values = np.arange(laws.shape[1])
+    values = np.arange(pmfs.shape[1])
     with np.errstate(divide="ignore"):
-        log_laws = np.log(laws)
+        log_pmfs = np.log(pmfs)
 
     def tilt(t: Floats) -> tuple[Floats, Floats]:
-        exponents = log_laws + t * values
+        exponents = log_pmfs + t * values
         peaks = exponents.max(1, keepdims=True)
         tilted = np.exp(exponents - peaks)
         totals = tilted.sum(1, keepdims=True)
@@ -80,23 +80,23 @@ def lattice_tail(score: int, laws: Floats, counts: Floats) -> float:
     t = _saddlepoint(cumulants, midpoint, -40.0, 40.0)
     upward = np.maximum(t, 0)
     spread = np.sqrt(cumulants(upward)[2][0])
-    if len(laws) > FEW_LAWS and (spread > SMOOTH_SPREAD or len(laws) > 100 * FEW_LAWS):
+    if len(pmfs) > FEW_PMFS and (spread > SMOOTH_SPREAD or len(pmfs) > 100 * FEW_PMFS):
         return float(_tail_at(t, cumulants, midpoint, lattice=True)[0])
-    # Tilting moves the law's bulk to the score, where a Fourier transform resolves it well.
+    # Tilting moves the distribution's bulk to the score, where a Fourier transform resolves it.
     tilted, cumulant = tilt(upward)
     size = 2 ** int(32 * spread + 16 * len(values)).bit_length()
     spectra = np.fft.rfft(tilted, size)
     # Complex powers are slow, and at most frequencies their product is too small to matter.
-    live = counts @ np.log(np.abs(spectra) + 1e-300) > -45
-    spectrum = np.zeros(len(live), complex)
-    spectrum[live] = (spectra[:, live] ** counts[:, None]).prod(0)
-    law_of_sum = np.fft.irfft(spectrum, size)
+    matters = counts @ np.log(np.abs(spectra) + 1e-300) > -45
+    spectrum = np.zeros(len(matters), complex)
+    spectrum[matters] = (spectra[:, matters] ** counts[:, None]).prod(0)
+    pmf_of_sum = np.fft.irfft(spectrum, size)
     above = np.arange(size // 2)
-    tail = law_of_sum[(score + above) % size] @ np.exp(-upward * above)
+    tail = pmf_of_sum[(score + above) % size] @ np.exp(-upward * above)
     return min(0.0, float(cumulant[0] - upward[0] * score + np.log(max(tail, 1e-12))))
 
 
-def _saddlepoint(cumulants: Cumulants, scores: Floats, low: Any, high: float) -> Floats:
+def _saddlepoint(cumulants: Cumulants, scores: Floats, low: Floats | float, high: float) -> Floats:
     """Solve K'(t) = score by Newton's method, bisecting where a step leaves the bracket."""
     t = np.zeros(len(scores))
     for _ in range(200):
@@ -114,10 +114,10 @@ def _saddlepoint(cumulants: Cumulants, scores: Floats, low: Any, high: float) ->
 
 def _tail_at(t: Floats, cumulants: Cumulants, scores: Floats, lattice: bool = False) -> Floats:
     """The Lugannani-Rice tail, in Barndorff-Nielsen's form, which suits logs."""
-    # At the mean the formula is 0/0, so there it is taken a hair below.
-    hair = 2e-3 / np.sqrt(cumulants(np.zeros_like(t))[2])
-    central = np.abs(t) < hair
-    t = np.where(central, -hair, t)
+    # At the mean the formula is 0/0, so there it is taken just below.
+    offset = 2e-3 / np.sqrt(cumulants(np.zeros_like(t))[2])
+    central = np.abs(t) < offset
+    t = np.where(central, -offset, t)
     cumulant, mean, variance = cumulants(t)
     w = np.sign(t) * np.sqrt(2 * (t * np.where(central, mean, scores) - cumulant))
     u = (2 * np.sinh(t / 2) if lattice else t) * np.sqrt(variance)

@@ -1,145 +1,180 @@
-"""Verma, Phan and Trivedi (2025): draw several marked answers, and keep the best by a reward."""
+"""Verma, Phan and Trivedi (2025): sample several marked answers, and keep the best by a reward."""
 
-import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Self
 
 from torch import Tensor
+from transformers.utils import ModelOutput
 
-from hfwm.hook.call import Call
+from hfwm.errors import require
+from hfwm.hook.strategy_call import StrategyCall
+from hfwm.loading import Model, TokenizerLike, open_tokenizer
 from hfwm.results.ranking import Answer, Ranking
-from hfwm.schemes import Gumbel, PermuteAndFlip, SynthID, TextSeal, TextSeal2
-from hfwm.strategies.chats import read_prompt
-from hfwm.strategies.decoding import Decoding
+from hfwm.strategies.decoding import Decoding, LastCall
+from hfwm.strategies.prompts import recover_prompt
 from hfwm.strategies.reward_model import RewardModel
-from hfwm.strategies.rewards import DEFAULT_REWARD, Reward, open_reward
-from hfwm.vocabulary import as_text, open_tokenizer
+from hfwm.strategies.rewards import DEFAULT_REWARD, Reward, RewardLike, open_reward, select_rows
+from hfwm.strategies.sentence_sampler import SentenceSampler
+from hfwm.vocabulary import decode
 
 
 class BestOfN:
-    """Pass it as `custom_generate=`, to `generate` or a pipeline, with any watermark or none.
+    """Samples several answers and returns the one that a reward ranks highest.
+
+    Pass it as `custom_generate=` to `generate` or a pipeline, with any watermark or none. The
+    answer is detected as any other. It is Alignment Resampling (Verma, Phan and Trivedi, 2025).
+
+    A reward function that needs more than the prompt, such as a dataset's column, gets it from the
+    call: `reward_kwargs={"solution": [...]}`, with one value for each prompt of the batch.
 
     Args:
-        tokenizer: The writing model's.
+        tokenizer: The generating model's tokenizer, or its name.
         reward: A Hub name or folder, a (model, tokenizer) pair, a `RewardModel`, or a TRL reward
             function. With `n=1` it is never loaded.
-        n: How many candidates to draw for each sequence that the call returns.
-        sampler: A `SentenceSampler` to write the candidates with.
+        n: How many candidates to sample for each sequence that the call returns.
+        sampler: A `SentenceSampler` to generate the candidates with.
         on_ranking: Called with each `Ranking`. A pipeline makes a call for each batch, and
             `rankings` keeps only the last.
-        trust_remote_code: Whether a reward given by name may run its own code.
+        trust_remote_code: Whether a reward that is given by name may run its own code.
+
+    Raises:
+        ValueError: If `n` is under 1, or the reward is not a trained model with one label.
+
+    Example:
+        >>> def brevity(completions, **kwargs):
+        ...     return [-len(completion) for completion in completions]
+        >>> best = hfwm.BestOfN(tokenizer, reward=brevity, n=4)
+        >>> with hfwm.TextSeal(hfwm.new_key()).apply(pipe):
+        ...     replies = pipe("Once upon a time", max_new_tokens=20, custom_generate=best)
+        >>> len(best.rankings[0].candidates)
+        4
     """
 
     def __init__(
         self,
-        tokenizer: Any,
-        reward: Any = DEFAULT_REWARD,
+        tokenizer: TokenizerLike,
+        reward: RewardLike = DEFAULT_REWARD,
         n: int = 4,
         *,
-        sampler: Any = None,
+        sampler: SentenceSampler | None = None,
         on_ranking: Callable[[Ranking], object] | None = None,
         trust_remote_code: bool = False,
     ) -> None:
-        if not hasattr(n, "__index__") or n < 1:
-            raise ValueError(f"n must be a whole number from 1 up, not {n!r}.")
-        if sampler is not None and not hasattr(sampler, "answers"):
+        require(hasattr(n, "__index__") and n >= 1, "n must be a whole number from 1 up.")
+        if not isinstance(sampler, SentenceSampler | None):
             raise TypeError(f"sampler must be a SentenceSampler, not {type(sampler).__name__}.")
         self.tokenizer, self.n = open_tokenizer(tokenizer), int(n)
         self.reward = open_reward(reward, trust_remote_code=trust_remote_code) if n > 1 else None
         self.sampler, self.on_ranking = sampler, on_ranking
-        self._last, self._is_settled = threading.local(), False
+        self._last_call = LastCall[Ranking]()
 
     @property
     def rankings(self) -> list[Ranking]:
-        """One for each sequence that this thread's last call returned."""
-        return getattr(self._last, "rankings", [])
+        """The candidates and rewards of each sequence that this thread's last call returned."""
+        return self._last_call.records
 
-    def over(self, sampler: Any) -> Self:
-        """A twin that shares `rankings`, and writes with this sampler unless it has its own.
-
-        The first call settles it, so `over(None)` keeps out a sampler that `apply` would add.
-        """
+    def with_sampler(self, sampler: SentenceSampler) -> Self:
+        """Return a twin that shares `rankings`, and has this sampler unless it has one already."""
         twin = copy(self)
-        if not self._is_settled:
-            twin.sampler, twin._is_settled = self.sampler or sampler, True
+        twin.sampler = self.sampler or sampler
         return twin
 
-    def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:
-        self._last.rankings = []
-        call = Call(model, input_ids, **arguments)
-        with call.streaming(getattr(self.sampler, "streamer", None)) as put:
-            self._last.rankings = self._rank(call)
+    def __call__(
+        self,
+        model: Model,
+        input_ids: Tensor,
+        reward_kwargs: Mapping[str, Sequence[object]] | None = None,
+        **arguments: Tensor,
+    ) -> Tensor | ModelOutput:
+        self._last_call.records = []
+        call = StrategyCall(model, input_ids, **arguments)  # type: ignore[arg-type]
+        with call.streaming(self.sampler and self.sampler.streamer) as put:
+            self._last_call.records = self._rank(call, reward_kwargs or {})
             answers = [list(ranking.best.ids) for ranking in self.rankings]
             for token in input_ids.new_tensor(answers[0])[:, None]:
                 put(token)
             return call.output(answers)
 
-    def _rank(self, call: Call) -> list[Ranking]:
+    def __repr__(self) -> str:
+        sampler = f", sampler={self.sampler!r}" if self.sampler else ""
+        return f"BestOfN(reward={self.reward and self.reward.name}, n={self.n}{sampler})"
+
+    def _rank(self, call: StrategyCall, columns: Mapping[str, Sequence[object]]) -> list[Ranking]:
         if self.n > 1:
             call.require_sampling("BestOfN")
-        each = self.n * call.copies
-        drawn = self.sampler.answers(call, each) if self.sampler else _draw(call, each)
-        rewards = self._score(self.reward, call, drawn) if self.reward else [None] * len(drawn)
+        select_rows(columns, [], len(call.input_ids) // call.copies)  # to fail before the wait
+        count = self.n * call.copies
+        sampled = self.sampler.answers(call, count) if self.sampler else _sample(call, count)
+        rewards = self.reward and self._score(self.reward, call, sampled, columns)
         answers = [
-            Answer(as_text(self.tokenizer, ids), reward, tuple(ids))
-            for ids, reward in zip(drawn, rewards, strict=True)
+            Answer(decode(self.tokenizer, ids), rewards[index] if rewards else None, tuple(ids))
+            for index, ids in enumerate(sampled)
         ]
-        rankings = [Ranking(tuple(answers[i : i + self.n])) for i in range(0, len(drawn), self.n)]
+        rankings = [Ranking(tuple(answers[i : i + self.n])) for i in range(0, len(answers), self.n)]
         if self.on_ranking:
             for ranking in rankings:
                 self.on_ranking(ranking)
         _warn_of_copies(call, min(ranking.n_distinct for ranking in rankings), self.n)
         return rankings
 
-    def _score(self, reward: Reward, call: Call, drawn: list[list[int]]) -> list[float]:
+    def _score(
+        self,
+        reward: Reward,
+        call: StrategyCall,
+        sampled: list[list[int]],
+        columns: Mapping[str, Sequence[object]],
+    ) -> list[float]:
         """Each prompt's distinct answers are scored once, all in one go."""
-        tokenizer, given = self.tokenizer, call.prompt_ids()
-        if not all(given) and isinstance(reward.scorer, RewardModel):
-            raise ValueError("A reward model has to read the prompt, so pass it as input_ids.")
-        read = [read_prompt(tokenizer, ids) for ids in given]
+        tokenizer, prompt_ids = self.tokenizer, call.prompt_ids()
+        require(
+            all(prompt_ids) or not isinstance(reward.scorer, RewardModel),
+            "A reward model has to read the prompt, so pass it as input_ids.",
+        )
+        prompts = [recover_prompt(tokenizer, ids) for ids in prompt_ids]
 
         def completion(row: int, ids: tuple[int, ...]) -> str:
-            prompt, begun = read[row]
-            goes_on = begun or isinstance(prompt, str)
+            prompt, answer_start = prompts[row]
+            continues_text = answer_start or isinstance(prompt, str)
             # Some tokenizers drop the space that a text starts with, unless it follows another.
-            lead = given[row][-8:] if goes_on and not call.model.config.is_encoder_decoder else []
-            return begun + as_text(tokenizer, [*lead, *ids])[len(as_text(tokenizer, lead)) :]
+            has_lead = continues_text and not call.model.config.is_encoder_decoder
+            lead = prompt_ids[row][-8:] if has_lead else []
+            return answer_start + decode(tokenizer, [*lead, *ids])[len(decode(tokenizer, lead)) :]
 
-        keys = [(index * len(given) // len(drawn), tuple(ids)) for index, ids in enumerate(drawn)]
-        distinct = list(dict.fromkeys(keys))
+        pairs = [(at * len(prompts) // len(sampled), tuple(ids)) for at, ids in enumerate(sampled)]
+        distinct = list(dict.fromkeys(pairs))
         scores = reward(
-            [read[row][0] for row, _ in distinct],
-            [completion(*key) for key in distinct],
+            [prompts[row][0] for row, _ in distinct],
+            [completion(*pair) for pair in distinct],
             [list(ids) for _, ids in distinct],
+            select_rows(columns, [row for row, _ in distinct], len(prompts)),
         )
         score_of = dict(zip(distinct, scores, strict=True))
-        return [score_of[key] for key in keys]
+        return [score_of[pair] for pair in pairs]
 
 
-def _draw(call: Call, each: int) -> list[list[int]]:
-    rows = call.prompts()
-    rows.logits()
+def _sample(call: StrategyCall, count: int) -> list[list[int]]:
+    """`count` answers to each prompt, which the model reads once for all of them."""
+    batch = call.prompts()
+    batch.logits()
+    n_prompts = len(batch.ids)
     # Branches share the prompt, but attend over each other's tokens, so those have to be few.
-    new_tokens = each * (call.config.max_length - rows.prompt_length)
-    if len(rows.ids) == 1 and each > 1 and new_tokens <= rows.prompt_length + 512:
-        rows = rows.branch(each)
+    new_tokens = count * (call.config.max_length - batch.prompt_length)
+    if n_prompts == 1 and count > 1 and new_tokens <= batch.prompt_length + 512:
+        batch = batch.branch(count)
     else:
-        rows.keep([row for row in range(len(rows.ids)) for _ in range(each)])
-    return Decoding(call, rows).finish()
+        batch.keep([row for row in range(n_prompts) for _ in range(count)])
+    batch.candidate_numbers = list(range(count)) * n_prompts
+    return Decoding(call, batch).finish()
 
 
-def _warn_of_copies(call: Call, n_distinct: int, n: int) -> None:
-    scheme = call.draw.marker and call.draw.marker.scheme
-    is_deterministic = (
-        type(scheme) in (Gumbel, PermuteAndFlip, SynthID)
-        or (isinstance(scheme, TextSeal) and scheme.alpha in (0, 1))
-        or (isinstance(scheme, TextSeal2) and scheme.rho == 1)
-    )
-    if n_distinct < n and is_deterministic:
+def _warn_of_copies(call: StrategyCall, n_distinct: int, n: int) -> None:
+    marking = call.sampler.marking
+    if n_distinct < n and marking and marking.scheme.is_deterministic and marking.scheme.voices < n:
         warnings.warn(
-            f"Only {n_distinct} of {n} candidates were distinct, because under {scheme!r} the key "
-            "leaves little to chance. RandomizedGumbel and TextSeal give answers that vary more.",
+            f"Only {n_distinct} of {n} candidates were distinct, because under {marking.scheme!r} "
+            "the key leaves little to chance. RandomizedGumbel and TextSeal give answers that vary "
+            "more, and so do more voices.",
             stacklevel=2,
         )

@@ -2,40 +2,56 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import torch
+import transformers
 
-from hfwm.errors import require_extra
-from hfwm.models import device_and_dtype, eval_mode
-from hfwm.products import fast_products
-from hfwm.strategies.answers import Prompt
-from hfwm.strategies.chats import Chat, as_chat, as_words
+from hfwm.errors import require, require_extra
+from hfwm.loading import Model, ModelLike, Tokenizer, TokenizerLike, device_and_dtype
+from hfwm.running import running
+from hfwm.secrecy import refuse_key
+from hfwm.strategies.prompts import Chat, Prompt, as_chat, as_plain_text
 
 Format = Literal["chat", "plain", "pair"]
 
 
 class RewardModel:
-    """A sequence classifier with one label, whose raw logit is the reward.
+    """A reward model for `BestOfN`, for when its defaults need changing.
 
-    `model` is an object, or the Hub name or folder of a model or a PEFT adapter. `format` is
-    "chat" (its chat template), "plain" (prompt + answer + EOS, as TRL trains on text) or "pair"
-    (two segments), and is worked out unless given. Input over `max_length` tokens, by default the
-    model's limit, loses the start of the prompt first and the end of the answer last.
+    The model is a sequence classifier with one label, whose raw logit is the reward.
+
+    Args:
+        model: The classifier, or the Hub name or folder of one or of a PEFT adapter.
+        tokenizer: Its tokenizer or that one's name. By default, the one saved with the model.
+        format: How it reads a prompt and an answer: "chat" (its chat template), "plain" (prompt,
+            answer and EOS, as TRL trains on text) or "pair" (two segments). By default this is
+            worked out from the tokenizer and the checkpoint.
+        max_length: By default the model's limit. Longer input loses the start of the prompt first,
+            and the end of the answer last.
+        batch_size: How many answers it scores at once.
+        trust_remote_code: Whether a model that is given by name may run its own code.
+
+    Raises:
+        ValueError: If the model has several labels, or no trained head.
+
+    Example:
+        >>> reward = hfwm.RewardModel("cross-encoder/ms-marco-MiniLM-L6-v2", batch_size=8)
+        >>> good, bad = reward(["Why is the sea salty?"] * 2, ["Rivers carry salt to it.", "No."])
+        >>> good > bad
+        True
     """
 
     def __init__(
         self,
-        model: Any,
-        tokenizer: Any = None,
+        model: ModelLike,
+        tokenizer: "TokenizerLike | None" = None,
         *,
         format: Format | None = None,
         max_length: int | None = None,
         batch_size: int = 16,
         trust_remote_code: bool = False,
     ) -> None:
-        from transformers import AutoTokenizer
-
         is_name = isinstance(model, str | os.PathLike)
         source = os.fspath(model) if is_name else getattr(model, "name_or_path", None)
         if source is None or not (source or tokenizer):
@@ -43,39 +59,42 @@ class RewardModel:
                 "A reward is a Hub name, a folder, a (model, tokenizer) pair or a function, "
                 f"not {type(model).__name__} alone."
             )
-        if format not in (None, "chat", "plain", "pair"):
-            raise ValueError(f'format is "chat", "plain" or "pair", not {format!r}.')
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+        require(format in (None, "chat", "plain", "pair"), 'format is "chat", "plain" or "pair".')
+        require(batch_size >= 1, "batch_size must be at least 1.")
+        refuse_key(source, "a reward model's name")
         if tokenizer is None or isinstance(tokenizer, str | os.PathLike):
-            tokenizer = AutoTokenizer.from_pretrained(
+            refuse_key(tokenizer, "a tokenizer's name")
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
                 tokenizer or source, trust_remote_code=trust_remote_code
             )
-        self.tokenizer, self.batch_size = tokenizer, batch_size
-        self.model = _load(source, tokenizer, trust_remote_code) if is_name else model
+        self.tokenizer: Tokenizer = tokenizer
+        self.batch_size = batch_size
+        self.model: Model = _load(source, tokenizer, trust_remote_code) if is_name else model
         if (labels := self.model.config.num_labels) != 1:
             raise ValueError(
                 f"{source or 'This model'} is not a reward model: it has {labels} labels, not one. "
                 "To rank by one label of a classifier, pass a reward function."
             )
         positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
-        self.max_length = max_length or min(tokenizer.model_max_length, positions or torch.inf)
+        self.max_length = max_length or min(self.tokenizer.model_max_length, positions or torch.inf)
         self.format = format or self._trained_format(source)
 
     def __call__(self, prompts: Sequence[Prompt], completions: Sequence[str]) -> list[float]:
-        rows = [self._fit(as_chat(p), c) for p, c in zip(prompts, completions, strict=True)]
+        """Return the reward of each completion, as the answer to its prompt."""
+        rows = [
+            self._encode_to_fit(as_chat(p), c) for p, c in zip(prompts, completions, strict=True)
+        ]
         order = sorted(range(len(rows)), key=lambda index: len(rows[index]["input_ids"]))
         # A decoder finds each row's end by this id, and without one takes a row at a time.
         pad = self.model.config.get_text_config().pad_token_id
         size = 1 if pad is None else self.batch_size
         rewards = torch.empty(len(rows))
-        with eval_mode(self.model), fast_products(self.model):
+        with running(self.model):
             for start in range(0, len(rows), size):
                 batch = order[start : start + size]
                 rewards[batch] = self._forward([rows[index] for index in batch], pad or 0)
         return rewards.tolist()
 
-    @torch.no_grad()
     def _forward(self, rows: list[dict[str, list[int]]], pad: int) -> torch.Tensor:
         inputs = {
             name: torch.nn.utils.rnn.pad_sequence(
@@ -85,13 +104,13 @@ class RewardModel:
         }
         return self.model(**inputs).logits[:, 0].float().cpu()
 
-    def _fit(self, chat: Chat, answer: str) -> dict[str, list[int]]:
+    def _encode_to_fit(self, chat: Chat, answer: str) -> dict[str, list[int]]:
         while len((row := self._encode(chat, answer))["input_ids"]) > self.max_length:
             excess = len(row["input_ids"]) - int(self.max_length)
             if len(chat) > 1:
                 later = (i for i, message in enumerate(chat) if i and message["role"] == "user")
                 chat = chat[next(later, -1) :]
-            elif words := as_words(chat):
+            elif words := as_plain_text(chat):
                 kept = self._spans(words)[excess:]
                 chat = as_chat(words[max(1, kept[0][0]) :] if kept else "")
             elif answer:
@@ -109,13 +128,13 @@ class RewardModel:
         tokenizer = self.tokenizer
         if self.format == "pair":
             # In lists, since an empty second text would otherwise be taken for none.
-            pair = tokenizer([as_words(chat)], [answer], verbose=False)
+            pair = tokenizer([as_plain_text(chat)], [answer], verbose=False)
             return {name: rows[0] for name, rows in pair.items()}
         if self.format == "chat":
             chat = [*chat, {"role": "assistant", "content": answer}]
             text = tokenizer.apply_chat_template(chat, tokenize=False)
         else:
-            text = as_words(chat) + answer + (tokenizer.eos_token or "")
+            text = as_plain_text(chat) + answer + (tokenizer.eos_token or "")
         ids = tokenizer.encode(text, add_special_tokens=self.format == "plain", verbose=False)
         return {"input_ids": ids, "attention_mask": [1] * len(ids)}
 
@@ -129,32 +148,28 @@ class RewardModel:
 
 
 def _saved_by_trl(source: str) -> bool:
-    from transformers.utils import cached_file
-
     try:
         # This lists the classes that the pickle names, and runs none of it.
-        path = cached_file(source, "training_args.bin")
+        path = transformers.utils.cached_file(source, "training_args.bin")
         classes = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     except (OSError, ValueError):
         return False
     return any(name.endswith(".RewardConfig") for name in classes)
 
 
-def _load(source: str, tokenizer: Any, trust_remote_code: bool) -> Any:
-    from transformers import AutoModelForSequenceClassification
-    from transformers.utils import find_adapter_config_file
-
+def _load(source: str, tokenizer: Tokenizer, trust_remote_code: bool) -> Model:
+    classifier = transformers.AutoModelForSequenceClassification
     device, dtype = device_and_dtype()
     options = {"dtype": dtype, "trust_remote_code": trust_remote_code, "output_loading_info": True}
-    if find_adapter_config_file(source) is None:
-        model, report = AutoModelForSequenceClassification.from_pretrained(source, **options)
+    if transformers.utils.find_adapter_config_file(source) is None:
+        model, report = classifier.from_pretrained(source, **options)
         untrained = report["missing_keys"]
     else:
         require_extra("trl", "peft", "A PEFT adapter")
         from peft import PeftConfig, PeftModel
 
         adapter = PeftConfig.from_pretrained(source)
-        model, report = AutoModelForSequenceClassification.from_pretrained(
+        model, report = classifier.from_pretrained(
             adapter.base_model_name_or_path, num_labels=1, **options
         )
         # TRL makes these two changes to the base model, and the adapter records neither.

@@ -1,170 +1,152 @@
-"""k-SemStamp's rejection loop."""
+"""Generates an answer sentence by sentence, with a sentence scheme choosing each one."""
 
-import threading
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Protocol, runtime_checkable
 
 from torch import Tensor
+from transformers.generation.streamers import BaseStreamer
+from transformers.utils import ModelOutput
 
-from hfwm.hook.call import Call
-from hfwm.hook.rows import Rows
+from hfwm.errors import require
+from hfwm.hook.batch import Batch
+from hfwm.hook.strategy_call import StrategyCall
+from hfwm.hook.witness import report_marking
+from hfwm.loading import Model, Tokenizer, TokenizerLike, open_tokenizer
 from hfwm.results.sentence_trace import Candidate, SentenceStep, SentenceTrace
-from hfwm.schemes.ksemstamp import KSemStamp
-from hfwm.strategies.drafts import Draft, Drafts
-from hfwm.strategies.judge import Judge
-from hfwm.vocabulary import open_tokenizer
-
-Put = Callable[[Tensor], None]
+from hfwm.secrecy import Json
+from hfwm.strategies.candidates import CandidateSource, SentenceCutter
+from hfwm.strategies.decoding import LastCall
 
 
-def _ignore(_: object) -> None:
-    pass
+@runtime_checkable
+class SentenceRule(Protocol):
+    """What generating needs of a scheme. `hfwm.SentenceScheme` says what each member means."""
+
+    @property
+    def provenance(self) -> dict[str, Json]: ...
+    def prepare(self, tokenizer: "Tokenizer | None" = None) -> None: ...
+    def choose(self, previous: Sequence[Candidate], source: CandidateSource) -> SentenceStep: ...
+    def review(self, steps: Sequence[SentenceStep]) -> None: ...
 
 
 class SentenceSampler:
-    """Marks text with `KSemStamp`, as `generate(..., custom_generate=sampler)`.
+    """Marks text with a sentence watermark, as the `custom_generate=` of `generate` or a pipeline.
+
+    For each sentence it samples candidates from the model, and the watermark chooses one.
+    `sem.apply` sets one up for you.
 
     Args:
-        tokenizer: The model's, or its name.
-        batch_size: How many candidates are drawn side by side.
-        recompute: Read the whole prefix again for each round, as the paper does, where the default
-            forks its cache. The text has the same law.
-        streamer: Gets each sentence when it is accepted. So does `generate`'s own `streamer=`.
+        sem: A sentence watermark, such as `KSemStamp`.
+        tokenizer: The generating model's tokenizer, or its name.
+        batch_size: How many candidates are sampled side by side.
+        recompute: Read the whole text again for each round of candidates, where the default shares
+            its cache. It is slower, and the text has the same distribution.
+        streamer: Gets each sentence when it is chosen. So does `generate`'s own `streamer=`.
         on_candidate: Called with each `Candidate` as it is judged, and again if it is taken later.
+
+    Raises:
+        TypeError: If `sem` marks tokens and not sentences.
+
+    Example:
+        >>> sampler = hfwm.SentenceSampler(hfwm.KSemStamp(hfwm.new_key()), tokenizer)
+        >>> replies = pipe("Once upon a time", max_new_tokens=20, custom_generate=sampler)
+        >>> sampler.traces[0].steps[0].chosen.outcome
+        'accepted'
     """
 
     def __init__(
         self,
-        sem: KSemStamp,
-        tokenizer: Any,
+        sem: SentenceRule,
+        tokenizer: TokenizerLike,
         *,
         batch_size: int = 16,
         recompute: bool = False,
-        streamer: Any = None,
+        streamer: BaseStreamer | None = None,
         on_candidate: Callable[[Candidate], object] | None = None,
     ) -> None:
-        if not isinstance(sem, KSemStamp):
+        if not isinstance(sem, SentenceRule):
             raise TypeError(
-                "SentenceSampler takes a KSemStamp. A token watermark goes in watermarking_config=."
+                "SentenceSampler takes a sentence watermark, such as KSemStamp. A token watermark "
+                "goes in watermarking_config=."
             )
-        if batch_size < 1:
-            raise ValueError("batch_size must be at least 1.")
-        self.sem, self.tokenizer = sem.ready(), open_tokenizer(tokenizer)
+        require(batch_size >= 1, "batch_size must be at least 1.")
+        sem.prepare()
+        self.sem, self.tokenizer = sem, open_tokenizer(tokenizer)
         self.batch_size, self.recompute = batch_size, recompute
-        self.streamer, self.on_candidate = streamer, on_candidate or _ignore
-        self._last = threading.local()
+        self.streamer, self.on_candidate = streamer, on_candidate
+        self._last_call = LastCall[SentenceTrace]()
 
     @property
     def traces(self) -> list[SentenceTrace]:
-        """For each answer of this thread's last call, every candidate up to those taken."""
-        return getattr(self._last, "traces", [])
+        """For each answer of this thread's last call, its candidates. As secret as the key."""
+        return self._last_call.records
 
-    def __getstate__(self) -> dict[str, Any]:
-        # A model saved under `apply` holds its sampler, and traces show the valid clusters.
-        return {name: value for name, value in vars(self).items() if name != "_last"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _last=threading.local())
-
-    def __call__(self, model: Any, input_ids: Tensor, **arguments: Any) -> Any:
-        call = Call(model, input_ids, **arguments)
+    def __call__(
+        self, model: Model, input_ids: Tensor, **arguments: Tensor
+    ) -> Tensor | ModelOutput:
+        call = StrategyCall(model, input_ids, **arguments)  # type: ignore[arg-type]
         with call.streaming(self.streamer) as put:
             return call.output(self.answers(call, call.copies, put))
 
-    def answers(self, call: Call, copies: int, put: Put = _ignore) -> list[list[int]]:
-        """`copies` answers to each prompt, one after another, since their sentences differ."""
+    def __repr__(self) -> str:
+        return f"SentenceSampler({self.sem!r}, batch_size={self.batch_size})"
+
+    def answers(
+        self, call: StrategyCall, copies: int, put: Callable[[Tensor], None] | None = None
+    ) -> list[list[int]]:
+        """Generate `copies` answers to each prompt, and pass each sentence's tokens to `put`."""
         call.require_sampling("SentenceSampler")
+        self.sem.prepare()
+        report_marking("sentence")
         prompts = call.prompts()
         if not self.recompute:
             prompts.logits()
-        provenance = self.sem.provenance | call.provenance
+
         answers, traces = [], []
+        # One after another, since their sentences end at different steps.
         for row in range(len(prompts.ids) * copies):
-            answer, steps = self._write(call, prompts.fork([row // copies]), put)
-            answers.append(answer)
-            traces.append(SentenceTrace(tuple(steps), provenance))
-            _warn_if_unmarked(steps)
-        self._last.traces = traces
+            prefix = prompts.fork([row // copies])
+            prefix.candidate_numbers = [row % copies]
+            steps = self._generate(call, prefix, put)
+            self.sem.review(steps)
+            answers.append([token for step in steps for token in step.chosen.ids])
+            traces.append(SentenceTrace(tuple(steps), self.sem.provenance | call.provenance))
+        self._last_call.records = traces
         return answers
 
-    def _write(self, call: Call, prefix: Rows, put: Put) -> tuple[list[int], list[SentenceStep]]:
-        judge, draft = Judge(self.sem), None
+    def _generate(
+        self, call: StrategyCall, prefix: Batch, put: Callable[[Tensor], None] | None
+    ) -> list[SentenceStep]:
+        steps: list[SentenceStep] = []
+        chosen: list[Candidate] = []
         answer: list[int] = []
-        steps = []
-        while draft is None or not draft.ends_answer:
+        while not (chosen and chosen[-1].ends_answer):
             if not self.recompute:
                 prefix.logits()
-            drafts = Drafts(call, self.tokenizer, answer, draft)
-            draft, step = self._choose(judge, self._rounds(drafts, prefix, judge))
-            steps.append(step)
-            answer += draft.tokens
-            tokens = prefix.ids.new_tensor([draft.tokens])
-            prefix.extend(tokens)
-            put(tokens)
-        return answer, steps
-
-    def _rounds(
-        self, drafts: Drafts, prefix: Rows, judge: Judge
-    ) -> Iterator[Iterator[tuple[Draft, Candidate]]]:
-        size = 1 if judge.previous is None else self.batch_size  # the first sentence only seeds
-        for drawn in range(0, self.sem.max_trials, size):
-            rows = prefix.branch(min(size, self.sem.max_trials - drawn))
-            yield _in_order_drawn(drafts, rows, judge)
-
-    def _choose(
-        self, judge: Judge, rounds: Iterator[Iterator[tuple[Draft, Candidate]]]
-    ) -> tuple[Draft, SentenceStep]:
-        drafts: list[Draft] = []
-        candidates: list[Candidate] = []
-        for own in rounds:
-            for draft, candidate in own:
-                # Only the first candidate may end the answer, so it ends as often as the model's
-                # own would. If any could, it would end at the first chance.
-                if candidate.reason == "end" and all(c.reason == "boundary" for c in candidates):
-                    candidate = replace(candidate, outcome="accepted")
-                drafts.append(draft)
-                candidates.append(candidate)
-                self.on_candidate(candidate)
-                if candidate.outcome == "accepted":
-                    break
-            if any(c.outcome == "accepted" or c.reason == "used" for c in candidates):
-                break
-        best = judge.best(candidates)
-        if (taken := candidates[best]).outcome == "rejected":
-            is_valid = taken.reason == "used"
-            candidates[best] = replace(
-                taken,
-                outcome="accepted" if is_valid else "forced",
-                reason="valid" if is_valid else taken.reason,
+            cutter = SentenceCutter(
+                self.tokenizer, call.end_ids, answer, chosen[-1] if chosen else None
             )
-            self.on_candidate(candidates[best])
-        step = SentenceStep(tuple(candidates), judge.previous, judge.valid_clusters)
-        judge.take(drafts[best], taken)
-        return drafts[best], step
+            steps.append(self._step(call, prefix, cutter, chosen))
+            chosen.append(steps[-1].chosen)
+            answer += chosen[-1].ids
+            tokens = prefix.ids.new_tensor([chosen[-1].ids])
+            prefix.extend(tokens)
+            if put:
+                put(tokens)
+        return steps
 
+    def _step(
+        self, call: StrategyCall, prefix: Batch, cutter: SentenceCutter, previous: list[Candidate]
+    ) -> SentenceStep:
+        reported: list[Candidate] = []
 
-def _in_order_drawn(drafts: Drafts, rows: Rows, judge: Judge) -> Iterator[tuple[Draft, Candidate]]:
-    """Taking the first to finish would favour short sentences."""
-    judged: dict[int, tuple[Draft, Candidate]] = {}
-    turn = 0
-    for decoding, finished in drafts.draw(rows):
-        candidates = judge.judge(list(finished.values()))
-        judged.update(zip(finished, zip(finished.values(), candidates, strict=True), strict=True))
-        if passed := [row for row, (_, c) in judged.items() if c.outcome == "accepted"]:
-            decoding.drop(range(min(passed), len(decoding.answers)))
-        while turn in judged:
-            yield judged[turn]
-            turn += 1
+        def report(candidate: Candidate) -> None:
+            if self.on_candidate and not any(candidate is other for other in reported):
+                reported.append(candidate)
+                self.on_candidate(candidate)
 
-
-def _warn_if_unmarked(steps: list[SentenceStep]) -> None:
-    placed = [step for step in steps if step.valid_clusters and step.chosen.cluster is not None]
-    missed = sum(step.chosen.cluster not in step.valid_clusters for step in placed)
-    if missed >= 4 and 2 * missed > len(placed):
-        warnings.warn(
-            f"{missed} of {len(placed)} sentences had no valid candidate, so this answer is barely "
-            "marked. Raise the temperature or max_trials, or fit centroids to this kind of text.",
-            stacklevel=2,
-        )
+        source = CandidateSource(call, prefix, cutter, self.batch_size, report)
+        step = self.sem.choose(previous, source)
+        for candidate in step.candidates:
+            report(candidate)
+        return step

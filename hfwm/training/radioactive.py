@@ -1,104 +1,121 @@
 """`hfwm.radioactivity`: was a model trained on marked text? It is TextSeal's test."""
 
 import hashlib
-import math
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from hfwm.detection.checker import Checker
-from hfwm.detection.documents import encode
-from hfwm.detection.inputs import groups
+from hfwm.arrays import Ids
+from hfwm.detection.documents import as_tokens
+from hfwm.detection.inputs import Input, TextOrIds, checked_texts, input_groups
 from hfwm.detection.reader import N_RIVALS, Reader, Reading
+from hfwm.detection.scorers import TokenScorer
 from hfwm.detection.selection import Selection, select
-from hfwm.detection.verdicts import checked_fpr
+from hfwm.detection.statistics import PlainStatistic
+from hfwm.detection.verdicts import Setup, build_detection, checked_fpr
 from hfwm.errors import require
-from hfwm.evaluation.writing import checked_texts
+from hfwm.loading import ModelLike, TokenizerLike, open_tokenizer
 from hfwm.results.detection import Detection
-from hfwm.schemes.base import Ids, TokenScheme
-from hfwm.vocabulary import open_tokenizer
+from hfwm.schemes.token_scheme import TokenScheme
+from hfwm.schemes.watermark import Watermark
 
 UNSCORED = -1  # in place of a predicted token
 
 
 def radioactivity(
-    model: Any,
-    tokenizer: Any,
-    wm: TokenScheme,
+    model: ModelLike,
+    tokenizer: TokenizerLike,
+    wm: Watermark,
     texts: Iterable[str],
     *,
-    prompts: Any = None,
+    prompts: str | Sequence[TextOrIds] | None = None,
     fpr: float = 1e-3,
 ) -> Detection:
-    """Test whether a model has learned the mark, by scoring what it predicts as it reads.
+    """Test whether a model was trained on marked text.
 
-    The p-value is the chance, over a random key, that a model that never saw that key's text
-    scores as high.
+    Such a model learns to prefer the key's tokens. So the suspect reads marked texts, and its
+    likeliest next token at each place is scored, in place of the token that stands there.
 
     Args:
-        model: The suspect: a causal language model with the writer's vocabulary, or its name.
-        texts: Marked texts. Those that it may have been trained on show the most.
+        model: The suspect: a causal language model with the same vocabulary, or its name.
+        tokenizer: The tokenizer of the model that generated the texts, or its name.
+        wm: Their watermark.
+        texts: Marked texts. Those that the suspect may have been trained on show the most.
         prompts: What the texts answer, if it was trained on those too. They are never scored.
+        fpr: The false-positive rate that you accept.
+
+    Returns:
+        A result whose p-value is the chance, over a random key, that a model which never saw that
+        key's text scores as high.
+
+    Raises:
+        TypeError: For a sentence watermark.
+        ValueError: For `Unigram` and selfhash, under which a model that copies would be flagged.
+
+    Example:
+        >>> wm = hfwm.TextSeal(hfwm.new_key())
+        >>> hfwm.radioactivity(model, tokenizer, wm, ["The texts that you published."]).verdict
+        'inconclusive'
     """
-    check_scheme(wm)
+    scheme, fpr = checked_scheme(wm), checked_fpr(fpr)
     texts, tokenizer = checked_texts(texts, "texts"), open_tokenizer(tokenizer)
     require(texts, "radioactivity needs marked texts for the model to read.")
-    fpr = checked_fpr(fpr)
-    if wm.pin:
-        wm.pin.check(tokenizer)
-    reader = Reader(model, tokenizer)
+    scorer, reader = TokenScorer(scheme, tokenizer, None, "plain"), Reader(model, tokenizer)
     reader.check_vocabulary(tokenizer)
-    checker = Checker(wm, tokenizer, reader, "plain", fpr, index=0, n_tried=1)
 
     parts, digest = [], hashlib.sha256()
-    for group in groups(texts, None, prompts):
-        documents = encode(group, tokenizer)
+    for inputs in input_groups(texts, None, prompts):
+        documents = as_tokens(inputs, tokenizer)
         digest.update("".join(document.sha256 for document in documents).encode())
-        ids = [document.ids for document in documents]
-        selection = select(wm, ids, checker.spans, each_context_once=True)
-        reading = reader.read(ids, [item.prompt for item in group])[selection.rows]
-        predictions = _predictions(reading, selection.tokens)
-        # A prompt may quote marked text, so its contexts are used up before its answer's.
-        lead_ins = [reader.lead_in(item.prompt) if item.prompt else [] for item in group]
-        quoted = select(wm, [np.array(own, np.int64) for own in lead_ins], None)
-        for before, own in zip(_by_document(quoted), _by_document(selection), strict=True):
-            parts.append((quoted.contexts[before], np.full_like(quoted.tokens[before], UNSCORED)))
-            parts.append((selection.contexts[own], predictions[own]))
+        parts += _contexts_and_predictions(scorer, reader, inputs, [d.ids for d in documents])
     contexts, predictions = map(np.concatenate, zip(*parts, strict=True))
+
     # Only a context's first occurrence in the corpus is fresh. At any later one, text that the
-    # model could copy from has already been steered by the very numbers to be scored.
-    _, first = np.unique(wm.identity(contexts, np.zeros_like(predictions)), True, axis=0)
+    # model could copy from has already been steered by the very PRF values to be scored.
+    _, first = np.unique(scheme.identity(contexts, np.zeros_like(predictions)), True, axis=0)
     first = first[predictions[first, 0] != UNSCORED]
-
-    n, log10_p, score, z_score = len(first), 0.0, 0.0, 0.0
-    if n:
-        score = float(wm.evidence(contexts[first], predictions[first]).sum())
-        log10_p = min(
-            0.0, float(wm.null.log_tail(np.array([score]), np.array([n]))[0]) / math.log(10)
-        )
-        z_score = (score - n * wm.null.mean) / math.sqrt(n * wm.null.variance)
-    verdicts = replace(checker.verdicts, test="radioactivity")
-    figures = 10**log10_p, log10_p, score, z_score, n
-    return verdicts.give(*figures, could_tell=n >= wm.min_scored, sha256=digest.hexdigest())
+    corpus = Selection.of_pairs(contexts[first], predictions[first])
+    [score] = scorer.score_statistic(PlainStatistic(scheme, corpus))
+    setup = Setup.of(scheme, "radioactivity", fpr, scorer.versions, tokenizer, reader.name)
+    return build_detection(setup, score, digest.hexdigest())
 
 
-def check_scheme(wm: Any) -> None:
+def checked_scheme(wm: Watermark) -> TokenScheme:
+    """The watermark, or an error if this test would not be valid for it."""
     if not isinstance(wm, TokenScheme):
         raise TypeError(
             f"radioactivity scores predicted tokens, so it needs one token watermark, not "
             f"{type(wm).__name__}."
         )
     require(
-        wm.context_width and "selfhash" not in wm.parameters.values(),
-        "radioactivity has no valid test for Unigram or selfhash: their keyed numbers recur within "
-        "a text, so a model that only copies from what it reads would be flagged. Use TextSeal.",
+        not wm.reuses_prf_values,
+        "radioactivity has no valid test for Unigram or selfhash: their PRF values recur within a "
+        "text, so a model that only copies from what it reads would be flagged. Use TextSeal.",
     )
+    return wm
 
 
-def _by_document(selection: Selection) -> list[slice]:
+def _contexts_and_predictions(
+    scorer: TokenScorer, reader: Reader, inputs: list[Input], texts: list[Ids]
+) -> list[tuple[Ids, Ids]]:
+    """Those of each prompt and then of its text, in the order that the model read them."""
+    scheme = scorer.scheme
+    selection = select(scheme, texts, scorer.skipped(texts), each_context_once=True)
+    reading = reader.read(texts, [item.prompt for item in inputs])[selection.places]
+    predictions = _predictions(reading, selection.tokens)
+    # A prompt may quote marked text, so its contexts are used up before its answer's.
+    lead_ins = [reader.lead_in(item.prompt) if item.prompt else [] for item in inputs]
+    quoted = select(scheme, [np.array(ids, np.int64) for ids in lead_ins])
+
+    parts = []
+    for prompt, text in zip(_by_text(quoted), _by_text(selection), strict=True):
+        parts.append((quoted.contexts[prompt], np.full_like(quoted.tokens[prompt], UNSCORED)))
+        parts.append((selection.contexts[text], predictions[text]))
+    return parts
+
+
+def _by_text(selection: Selection) -> list[slice]:
     return [slice(*bounds) for bounds in pairwise(selection.bounds)]
 
 

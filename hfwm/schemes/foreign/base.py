@@ -1,24 +1,59 @@
 """What the marks of other systems have in common."""
 
-from typing import Any, ClassVar, NoReturn
+import os
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, NoReturn
 
+from pydantic import PlainValidator
 from torch import Tensor
 
-from hfwm.schemes.base import TokenScheme
+from hfwm.errors import require
+from hfwm.keys import Key, KeyLike
+from hfwm.loading import Tokenizer
+from hfwm.schemes.token_scheme import TokenScheme
+from hfwm.secrecy import Json, PathLike, holds_key, parse_json, read_file
+
+MAX_CONFIG_BYTES = 2**20
+ServerConfig = Mapping[str, Json] | PathLike
 
 
-class ForeignScheme(TokenScheme):
-    """A mark that another system writes and that we only read."""
+def _second_key(key: KeyLike | None) -> Key | None:
+    return None if key is None else Key.parse(key, warn=False)
 
-    writer: ClassVar[str]
-    # The key was chosen elsewhere, and the text is already written.
-    warns_of_weak_key: ClassVar[bool] = False
 
-    def for_marking(self, tokenizer: Any = None) -> NoReturn:
+SecondKey = Annotated[Key | None, PlainValidator(_second_key)]
+
+
+class ForeignScheme(TokenScheme, abstract=True):
+    """A mark that another system writes, and that hfwm only reads."""
+
+    system: ClassVar[str]
+    can_mark: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.voices == 1 and not self.payload_bits, f"{self.system} has no such option.")
+
+    def marking_rule(self, tokenizer: "Tokenizer | None") -> NoReturn:
         raise ValueError(
-            f"This watermark is for detection only. Generate with {self.writer}, or mark text "
+            f"This watermark is for detection only. Generate with {self.system}, or mark text "
             "here with one of hfwm's own schemes, such as hfwm.TextSeal."
         )
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> NoReturn:
-        self.for_marking()
+        self.marking_rule(None)
+
+
+def read_config(config: ServerConfig, known: tuple[str, ...]) -> dict[str, Json]:
+    """A server's settings, from a mapping, JSON text or a JSON file. Errors never quote a value."""
+    kind = "a server's watermark config"
+    if isinstance(config, str) and config.lstrip("\ufeff \t\r\n").startswith("{"):
+        config = parse_json(config, kind)
+    elif isinstance(config, str | os.PathLike):
+        config = parse_json(read_file(config, kind, MAX_CONFIG_BYTES), kind)
+    if not isinstance(config, Mapping):
+        raise ValueError("The config must be a dict, the text of a JSON object, or its file.")
+    unknown = [name for name in sorted(map(str, config)) if name not in known]
+    shown = ["..." if holds_key(name) else name for name in unknown]
+    require(not unknown, f"Unknown settings {shown}. The known ones are {sorted(known)}.")
+    return {name: value for name, value in config.items() if value is not None}

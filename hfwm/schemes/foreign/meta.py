@@ -1,17 +1,18 @@
 """The Gumbel watermarks of Meta's textseal package."""
 
-from typing import ClassVar
+from dataclasses import field
+from typing import ClassVar, Literal
 
 import numpy as np
 
+from hfwm.arrays import Floats, Ids
 from hfwm.errors import require
 from hfwm.keys import KeyLike
 from hfwm.prf import foreign
-from hfwm.schemes.base import Ids
-from hfwm.schemes.foreign.base import ForeignScheme
-from hfwm.schemes.gumbel import RaceScheme
+from hfwm.schemes.foreign.base import ForeignScheme, SecondKey
+from hfwm.schemes.parameters import OMITTED_AT_DEFAULT, Probability
+from hfwm.schemes.race import RaceScheme
 from hfwm.schemes.textseal import TextSeal2, fuse
-from hfwm.stats.tails import Floats
 
 HASHES = {
     "textseal": (foreign.meta_13_bit_input, foreign.meta_13_bit),
@@ -21,18 +22,19 @@ KEY_B_OFFSET = 12345
 
 
 class MetaTextSeal(ForeignScheme, RaceScheme):
-    mixing_alpha: float = 0.5
-    prf: str = "textseal"
-    textseal2: bool = False
-    scoring_method: str = "v2"
+    """The mark of Meta's textseal. `from_textseal` makes one, and explains the parameters."""
 
-    writer: ClassVar[str] = "Meta's textseal"
+    mixing_alpha: Probability = 0.5
+    prf: Literal["textseal", "hires"] = "textseal"
+    textseal2: bool = False
+    scoring_method: Literal["v1", "v2"] = "v2"
+    key_b: SecondKey = field(default=None, metadata=OMITTED_AT_DEFAULT)
+
+    system: ClassVar[str] = "Meta's textseal"
     hash_name: ClassVar[str] = "meta-textseal-v1"
 
     def check_parameters(self) -> None:
-        require(0 <= self.mixing_alpha <= 1, "mixing_alpha must be from 0 to 1.")
-        require(self.prf in HASHES, 'prf must be "textseal" (13 bits) or "hires" (53 bits).')
-        require(self.scoring_method in ("v1", "v2"), 'scoring_method must be "v1" or "v2".')
+        require(self.key_b != self.key, "secret_key_b must differ from the first key.")
         require(self.context_width <= len(foreign.META_PRIMES), "ngram must be at most 10.")
         require(self.prf != "hires" or self.context_width == 3, 'The "hires" hash has ngram=3.')
 
@@ -44,10 +46,11 @@ class MetaTextSeal(ForeignScheme, RaceScheme):
     def clock_correlation(self) -> float:
         return TextSeal2.rho if self.textseal2 else 1.0
 
-    def uniforms(self, contexts: Ids, tokens: Ids) -> list[Floats]:
+    def prf_values(self, contexts: Ids, tokens: Ids) -> list[Floats]:
         mix, finish = HASHES[self.prf]
         key, mixed = self.secret.reveal(), mix(contexts, tokens)
-        both = [finish(key, mixed), finish(key + KEY_B_OFFSET, mixed)]
+        key_b = self.key_b.reveal() if self.key_b else key + KEY_B_OFFSET
+        both = [finish(key, mixed), finish(key_b, mixed)]
         return [fuse(*both)] if self.textseal2 else both
 
     def identity(self, contexts: Ids, tokens: Ids) -> Ids:
@@ -61,11 +64,12 @@ def from_textseal(
     *,
     ngram: int,
     mixing_alpha: float = 0.5,
-    prf: str = "textseal",
+    prf: Literal["textseal", "hires"] = "textseal",
     textseal2: bool = False,
-    scoring_method: str = "v2",
+    scoring_method: Literal["v1", "v2"] = "v2",
+    secret_key_b: KeyLike | None = None,
 ) -> MetaTextSeal:
-    """Read text that Meta's textseal marked.
+    """Make a watermark that detects the text of Meta's textseal package.
 
     Args:
         key: Its `secret_key`.
@@ -74,6 +78,16 @@ def from_textseal(
         prf: "textseal" for its 13-bit hash, or "hires" for its 53-bit one.
         textseal2: Whether the text is TextSeal2's.
         scoring_method: Count each (context, token) once, "v2", or each context once, "v1".
+        secret_key_b: Its second key, if that is not the first plus 12345.
+
+    Returns:
+        A watermark for `Detector`. It cannot generate.
+
+    Raises:
+        ValueError: If the settings do not go together.
+
+    Example:
+        >>> detector = hfwm.Detector(hfwm.from_textseal(42, ngram=3), tokenizer)
     """
     return MetaTextSeal(
         key,
@@ -82,4 +96,5 @@ def from_textseal(
         prf=prf,
         textseal2=textseal2,
         scoring_method=scoring_method,
+        key_b=secret_key_b,  # type: ignore[arg-type]
     )

@@ -1,55 +1,61 @@
-"""transformers' own green list and SynthID. Their keyed values come from its own classes."""
+"""transformers' own green list and SynthID. Their PRF values come from its own classes."""
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
+from pydantic import Field, PlainValidator
 from transformers.generation import configuration_utils as configs
 from transformers.generation import logits_process as stock
 
+from hfwm.arrays import Floats, Ids
 from hfwm.errors import require
-from hfwm.keys import Key
-from hfwm.schemes.base import Ids
+from hfwm.keys import Key, KeyLike
 from hfwm.schemes.foreign.base import ForeignScheme
-from hfwm.schemes.synthid import TILT
+from hfwm.schemes.parameters import Share
+from hfwm.schemes.synthid import MARKED_SHIFT
+from hfwm.schemes.token_scheme import MAX_CONTEXT_WIDTH, Deduplication
+from hfwm.secrecy import Json
 from hfwm.stats.laws import Binomial
-from hfwm.stats.tails import Floats
 
 
-class TransformersScheme(ForeignScheme):
-    # Its random generators differ between kinds of device, so this must be the writer's kind.
+class TransformersScheme(ForeignScheme, abstract=True):
+    """One of transformers' marks. `from_transformers` makes one, and explains the parameters."""
+
+    context_width: Annotated[int, Field(ge=0, le=MAX_CONTEXT_WIDTH)] = 4
+    deduplicate_contexts: Deduplication = "none"
+    # Its random generators differ between kinds of device, so this must be the generating one.
     device: str = "cpu"
 
-    writer: ClassVar[str] = "transformers' own config"
+    system: ClassVar[str] = "transformers' own config"
     hash_name: ClassVar[str] = "transformers-v1"
-    min_context_width: ClassVar[int] = 0
-    deduplicate_contexts: str = "none"
 
     def check_parameters(self) -> None:
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
         require(
-            not self.device.startswith("cuda") or torch.cuda.is_available(),
-            "transformers' keyed values depend on the device, so text that it marked on a GPU "
-            "can only be read on a GPU, and this machine has none.",
+            self.device.partition(":")[0] in ("cpu", accelerator and accelerator.type),
+            "transformers' PRF values depend on the device, so text that it marked on a GPU can "
+            "only be read on that kind of GPU, and this machine has none.",
         )
 
 
 class TransformersGreenList(TransformersScheme):
+    """The mark of transformers' `WatermarkingConfig`."""
+
     vocab_size: int
-    greenlist_ratio: float = 0.25
-    seeding_scheme: str = "lefthash"
+    greenlist_ratio: Share = 0.25
+    seeding_scheme: Literal["lefthash", "selfhash"] = "lefthash"
 
     def check_parameters(self) -> None:
         super().check_parameters()
-        require(0 < self.greenlist_ratio < 1, "greenlist_ratio must be between 0 and 1.")
         require(self.vocab_size * self.greenlist_ratio >= 1, "vocab_size is too small.")
-        require(self.seeding_scheme in ("lefthash", "selfhash"), "Unknown seeding_scheme.")
 
     @cached_property
-    def _processor(self) -> Any:
+    def _processor(self) -> stock.WatermarkLogitsProcessor:
         return stock.WatermarkLogitsProcessor(
             self.vocab_size,
             self.device,
@@ -59,7 +65,9 @@ class TransformersGreenList(TransformersScheme):
             context_width=self.context_width + 1,
         )
 
-    def _seedings(self, contexts: Ids, tokens: Ids) -> tuple[Any, torch.Tensor, Ids]:
+    def _seedings(
+        self, contexts: Ids, tokens: Ids
+    ) -> tuple[stock.WatermarkLogitsProcessor, torch.Tensor, Ids]:
         """A processor for this thread, the distinct n-grams that seed it, and each token's."""
         processor = copy.copy(self._processor)
         processor.rng = torch.Generator(self.device)
@@ -70,7 +78,7 @@ class TransformersGreenList(TransformersScheme):
     def identity(self, contexts: Ids, tokens: Ids) -> Ids:
         require(
             not tokens.size or tokens.max() < self.vocab_size,
-            "A token id is past vocab_size, which must be the writer's config.vocab_size.",
+            "A token id is past vocab_size, which must be the model's config.vocab_size.",
         )
         processor, ngrams, which = self._seedings(contexts, tokens)
         seeds = np.zeros(len(ngrams), np.int64)
@@ -96,25 +104,28 @@ class TransformersGreenList(TransformersScheme):
         return Binomial(int(self.vocab_size * self.greenlist_ratio) / self.vocab_size)
 
     @property
-    def depends_on_key(self) -> bool:
+    def fpr_varies_by_key(self) -> bool:
         return True
 
 
+def _hidden_keys(keys: Iterable[KeyLike]) -> tuple[Key, ...]:
+    # These keys are usually small, so a fingerprint of each would give them all away.
+    return tuple(Key(Key.parse(key, warn=False).reveal(), fingerprint="hidden") for key in keys)
+
+
 class TransformersSynthID(TransformersScheme):
-    keys: Any
-    sampling_table_size: int = 2**16
+    """The mark of transformers' `SynthIDTextWatermarkingConfig`."""
+
+    keys: Annotated[tuple[Key, ...], PlainValidator(_hidden_keys)]
+    sampling_table_size: Annotated[int, Field(gt=1, le=2**24)] = 2**16
     sampling_table_seed: int = 0
 
     def check_parameters(self) -> None:
         super().check_parameters()
-        # These keys are usually small, so a fingerprint of each would give them all away.
-        values = (Key.parse(key, warn=False).reveal() for key in self.keys)
-        self._set("keys", tuple(Key(value, fingerprint="hidden") for value in values))
         require(self.keys, "keys is empty.")
-        require(1 < self.sampling_table_size <= 2**24, "sampling_table_size is out of range.")
 
     @cached_property
-    def _processor(self) -> Any:
+    def _processor(self) -> stock.SynthIDTextWatermarkLogitsProcessor:
         keys = np.array([key.reveal() for key in self.keys], np.uint64).view(np.int64).tolist()
         size, seed = self.sampling_table_size, self.sampling_table_seed
         return stock.SynthIDTextWatermarkLogitsProcessor(
@@ -139,27 +150,49 @@ class TransformersSynthID(TransformersScheme):
     @property
     def null(self) -> Binomial:
         # The table is not exactly half ones, and on a long text that would pass for a mark.
-        return Binomial(self._processor.sampling_table.double().mean().item(), len(self.keys), TILT)
+        return Binomial(
+            self._processor.sampling_table.double().mean().item(), len(self.keys), MARKED_SHIFT
+        )
 
 
 def from_transformers(
-    config: Any, *, vocab_size: int | None = None, device: Any = "cpu"
+    config: configs.BaseWatermarkingConfig | Mapping[str, Json],
+    *,
+    vocab_size: int | None = None,
+    device: str | torch.device = "cpu",
 ) -> TransformersScheme:
-    """Read text marked by a `WatermarkingConfig` or a `SynthIDTextWatermarkingConfig`.
+    """Make a watermark that detects the text of one of transformers' own two watermarks.
 
     Args:
-        config: The config, or its dict from generation_config.json.
-        vocab_size: The writer's `config.vocab_size`. Only the green list needs it.
-        device: The kind of device that the writer ran on.
+        config: A `WatermarkingConfig` or a `SynthIDTextWatermarkingConfig`, or its dict from
+            generation_config.json.
+        vocab_size: The generating model's `config.vocab_size`. Only the green list needs it.
+        device: The kind of device that generated the text. It can be read only on the same kind.
+
+    Returns:
+        A watermark for `Detector`. It cannot generate.
+
+    Raises:
+        ValueError: If this machine has no such device, or the config's mark cannot be read.
+
+    Example:
+        >>> from transformers import WatermarkingConfig
+        >>> wm = hfwm.from_transformers(WatermarkingConfig(), vocab_size=model.config.vocab_size)
+        >>> detector = hfwm.Detector(wm, tokenizer)
     """
     if isinstance(config, Mapping):
         config = configs.GenerationConfig(watermarking_config=dict(config)).watermarking_config
     device = torch.device(device).type
     if isinstance(config, configs.SynthIDTextWatermarkingConfig):
+        require(
+            config.ngram_len > 1,
+            "With ngram_len=1 every step has the same empty context, so transformers marks only "
+            "the first token, and there is nothing to detect.",
+        )
         keys = [int(key) % 2**64 for key in config.keys]
         return TransformersSynthID(
             int.from_bytes(hashlib.sha256(str(keys).encode()).digest()[:8]),  # for the fingerprint
-            keys=keys,
+            keys=_hidden_keys(keys),
             context_width=config.ngram_len - 1,
             sampling_table_size=config.sampling_table_size,
             sampling_table_seed=config.sampling_table_seed,
@@ -172,7 +205,7 @@ def from_transformers(
         )
     if vocab_size is None:
         raise ValueError(
-            "The green list depends on the writer's config.vocab_size: pass vocab_size."
+            "The green list depends on the generating model's config.vocab_size: pass vocab_size."
         )
     return TransformersGreenList(
         config.hashing_key,

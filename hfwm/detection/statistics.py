@@ -1,0 +1,114 @@
+"""What the tests of token watermarks share, and the two that work for every scheme."""
+
+from abc import ABC, abstractmethod
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from hfwm.arrays import Floats, Ids
+from hfwm.detection.selection import Selection
+from hfwm.prf.streams import with_streams
+from hfwm.schemes.token_scheme import TokenScheme
+from hfwm.stats.laws import WEIGHT_STEP
+
+# Some of a selection's counted tokens.
+Subset: TypeAlias = slice | Ids
+# Which PRF values to look at: one stream, one for each token, or None for a scheme without any.
+Stream: TypeAlias = int | Ids | None
+
+
+class Statistic(ABC):
+    """A test's way of scoring the counted tokens of a selection.
+
+    How each token is scored is fixed from the text alone, before any PRF value is looked at. That
+    is why the scores are independent over a random key, with a known distribution.
+
+    Attributes:
+        means: [counted], each token's score on average over keys, and `variances` its variance.
+        marked_shares: For `locate`, the share of a marked passage's tokens that follow `ratios`:
+            as usual, and in the one other case that is worth trying, such as an edited passage.
+    """
+
+    means: Floats
+    variances: Floats
+    marked_shares = (1.0, 0.5)
+
+    def __init__(self, scheme: TokenScheme, selection: Selection) -> None:
+        self.scheme, self.selection = scheme, selection
+
+    @abstractmethod
+    def values(self, stream: Stream, subset: Subset) -> Floats:
+        """Each token's score under the key."""
+
+    @abstractmethod
+    def ratios(self, stream: Stream, subset: Subset) -> Floats:
+        """How much likelier each token's PRF values are if it is marked. The mean is 1."""
+
+    @abstractmethod
+    def log_tail(self, total: float, subset: Subset) -> float:
+        """ln of the chance that these tokens' scores reach this total. There is at least one."""
+
+    def log_tails(self, totals: Floats, starts: Ids, stops: Ids) -> Floats:
+        """`log_tail` for several runs of tokens."""
+        runs = zip(totals, starts, stops, strict=True)
+        return np.array([self.log_tail(total, slice(start, stop)) for total, start, stop in runs])
+
+    def prf_inputs(self, stream: Stream, subset: Subset) -> tuple[Ids, Ids]:
+        """The contexts, each followed by its stream, and the tokens."""
+        contexts, tokens = self.selection.contexts[subset], self.selection.tokens[subset]
+        streams = None if stream is None else np.broadcast_to(stream, len(tokens))
+        return with_streams(contexts, streams), tokens
+
+
+class PlainStatistic(Statistic):
+    """The sum of the scheme's own evidence, as its paper has it."""
+
+    # The second case is a model that is never sure.
+    marked_shares = (0.55, 0.95)
+
+    def __init__(self, scheme: TokenScheme, selection: Selection) -> None:
+        super().__init__(scheme, selection)
+        self.null = scheme.null
+        self.means = np.full(len(selection.places), self.null.mean)
+        self.variances = np.full(len(selection.places), self.null.variance)
+
+    def values(self, stream: Stream, subset: Subset) -> Floats:
+        return np.asarray(self.scheme.evidence(*self.prf_inputs(stream, subset))[:, 0], float)
+
+    def ratios(self, stream: Stream, subset: Subset) -> Floats:
+        return self.scheme.ratio(*self.prf_inputs(stream, subset))[:, 0]
+
+    def log_tail(self, total: float, subset: Subset) -> float:
+        count = len(self.means[subset])
+        return float(self.null.log_tail(np.array([total]), np.array([count]))[0])
+
+    def log_tails(self, totals: Floats, starts: Ids, stops: Ids) -> Floats:
+        return self.null.log_tail(totals, stops - starts)
+
+
+class EntropyStatistic(Statistic):
+    """TextSeal's test: the evidence, weighted from 0.1 to 1 by how unsure a reader was."""
+
+    def __init__(self, scheme: TokenScheme, selection: Selection, entropy: Floats) -> None:
+        super().__init__(scheme, selection)
+        self.plain, self.entropy = PlainStatistic(scheme, selection), entropy
+        weights = np.ones(len(entropy))
+        for start, stop in pairwise(selection.bounds):
+            of_text = entropy[start:stop].astype(float)
+            if stop > start and np.ptp(of_text) > 1e-4:
+                weights[start:stop] = 0.1 + 0.9 * (of_text - of_text.min()) / np.ptp(of_text)
+        self.weights = np.rint(weights / WEIGHT_STEP) * WEIGHT_STEP
+        self.means = self.weights * self.plain.means
+        self.variances = self.weights**2 * self.plain.variances
+
+    def values(self, stream: Stream, subset: Subset) -> Floats:
+        return self.weights[subset] * self.plain.values(stream, subset)
+
+    def ratios(self, stream: Stream, subset: Subset) -> Floats:
+        # A token that was certain can carry no mark, and one of two nats nearly always does.
+        share = np.clip(0.4 * self.entropy[subset], 0.02, 0.9)
+        return 1 + share * (self.plain.ratios(stream, subset) - 1)
+
+    def log_tail(self, total: float, subset: Subset) -> float:
+        return self.plain.null.weighted_log_tail(total, self.weights[subset])

@@ -1,0 +1,1 @@
+"""Traces: one answer, generated with every step on record, and then detected."""
