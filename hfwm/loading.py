@@ -1,7 +1,5 @@
 """Opens the models and tokenizers that users pass as objects, Hub names or folders."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from functools import lru_cache
@@ -12,14 +10,15 @@ import transformers
 
 from hfwm.secrecy import PathLike, refuse_key
 
-# Importing transformers' model classes takes a second, which detection does without.
 if TYPE_CHECKING:
-    from transformers import PreTrainedModel, PreTrainedTokenizerBase, ProcessorMixin
+    Model: TypeAlias = transformers.PreTrainedModel
+else:
+    # Importing transformers' model classes takes a second, which detection does without.
+    Model = torch.nn.Module
 
-Model: TypeAlias = "PreTrainedModel"
-Tokenizer: TypeAlias = "PreTrainedTokenizerBase"
-ModelLike: TypeAlias = "PreTrainedModel | PathLike"
-TokenizerLike: TypeAlias = "PreTrainedTokenizerBase | ProcessorMixin | PathLike"
+Tokenizer: TypeAlias = transformers.PreTrainedTokenizerBase
+ModelLike: TypeAlias = Model | PathLike
+TokenizerLike: TypeAlias = Tokenizer | PathLike
 
 
 def open_model(model: ModelLike) -> Model:

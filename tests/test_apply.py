@@ -327,9 +327,12 @@ def test_a_sentence_mark_is_never_bypassed(sem, tokenizer):
 def test_a_manager_from_before_apply_fails_its_requests():
     model, config = tiny(), hf.GenerationConfig(**SAMPLING, eos_token_id=2)
     paging = hf.ContinuousBatchingConfig(**PAGING)
-    with model.continuous_batching_context_manager(
-        config, continuous_batching_config=paging, warmup=False
-    ) as manager, MARKS[0].apply(model):
+    with (
+        model.continuous_batching_context_manager(
+            config, continuous_batching_config=paging, warmup=False
+        ) as manager,
+        MARKS[0].apply(model),
+    ):
         manager.add_request([BOS, 5])
         result = manager.get_result(timeout=60)
     assert "Continuous batching" in result.error

@@ -1,6 +1,7 @@
 """`BestOfN` returns the best of N marked answers, at the cost of one prefill."""
 
 import math
+import pickle
 import re
 import runpy
 from concurrent.futures import ThreadPoolExecutor
@@ -157,13 +158,13 @@ def test_a_chat_pipeline_gives_the_reward_the_users_words(writer, tokenizer):
     texts = [reply[0]["generated_text"][-1]["content"] for reply in out]
     assert texts == [ranking.best.text for ranking in seen]
     assert all(r.is_watermarked for r in hfwm.Detector(wm, tokenizer).detect_batch(texts))
-    assert [p for prompts, _ in reward.calls for p in prompts] == [w for w in words for _ in "12"]
+    assert [p for prompts, _ in reward.calls for p in prompts] == [c for c in chats for _ in "12"]
 
     begun = [*chats[0], {"role": "assistant", "content": "It is"}]
     [reply] = pipe(begun, max_new_tokens=3, custom_generate=best)
     prompts, completions = reward.calls[-1]
-    assert prompts == ["Why?"] * 2
-    assert reply["generated_text"][-1]["content"] in completions
+    assert prompts == [chats[0]] * 2
+    assert reply["generated_text"][-1:] in completions
 
 
 def test_the_space_between_prompt_and_answer_survives():
@@ -178,7 +179,7 @@ def test_the_space_between_prompt_and_answer_survives():
 def test_only_the_winner_is_streamed(novelist, tokenizer, sem, best, owner):
     streamer = hf.TextIteratorStreamer(tokenizer, skip_prompt=True, timeout=0)
     if owner == "sampler":
-        best = best.over(hfwm.SentenceSampler(sem, tokenizer, streamer=streamer))
+        best = best.with_sampler(hfwm.SentenceSampler(sem, tokenizer, streamer=streamer))
     given = streamer if owner == "generate" else None
     generate(novelist, None, n=9, streamer=given, custom_generate=best)
     assert "".join(streamer) == best.rankings[0].best.text
@@ -229,3 +230,30 @@ def test_the_example_trains_a_reward_and_uses_it(tmp_path, monkeypatch, capsys):
     assert "verdict='watermarked'" in out
     warm, cold = made["best"].reward(["Say more."] * 2, ["A lovely day!", "An awful day."])
     assert warm > cold
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("given", ["new tokens", "all tokens"])
+def test_a_filled_cache_is_continued_as_generate_does(model, tokenizer, given, padded):
+    ids = torch.tensor([[PAD if padded else 4, BOS, 5, 6, 7, 8, 9]])
+    mask = (ids != PAD).long()
+
+    def answer(**strategy):
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, :4]
+        cache = model(ids[:, :4], attention_mask=mask[:, :4], position_ids=positions).cache
+        inputs = ids[:, 4:] if given == "new tokens" else ids
+        settings = {"attention_mask": mask, "cache": cache, "max_new_tokens": 12}
+        return model.generate(inputs, **settings, **strategy)[0, -12:]
+
+    assert answer(custom_generate=hfwm.BestOfN(tokenizer, n=1)).equal(answer())
+    # So cold that every candidate is the likeliest answer.
+    cold = {"do_sample": True, "temperature": 1e-6}
+    assert answer(custom_generate=hfwm.BestOfN(tokenizer, id_sum, n=3), **cold).equal(answer())
+
+
+def test_it_pickles_without_its_rankings_and_has_a_plain_repr(model, tokenizer):
+    best = hfwm.BestOfN(tokenizer, id_sum, n=3)
+    expected = generate(model, None, n=9, custom_generate=best)
+    twin = pickle.loads(pickle.dumps(best))
+    assert (repr(twin), twin.rankings) == ("BestOfN(reward=id_sum, n=3)", [])
+    assert generate(model, None, n=9, custom_generate=twin).equal(expected)

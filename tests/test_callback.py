@@ -125,7 +125,7 @@ def test_training_is_untouched_and_no_key_is_saved(tmp_path, tokenizer):
     saved = {path.name: path.read_bytes() for path in tmp_path.glob("True/checkpoint-4/*")}
     for name in ("model.safetensors", "generation_config.json", "config.json"):
         assert saved[name] == (tmp_path / "False" / "checkpoint-4" / name).read_bytes()
-    callback.trainer = callback.reward = None  # neither can be pickled
+    callback.trainer = callback._reward = callback._given_reward = None  # none can be pickled
     for content in (*saved.values(), pickle.dumps(callback)):
         for key in (KEY, *(own.reveal() for own in WM.hash_keys)):
             assert str(key).encode() not in content
@@ -165,7 +165,8 @@ def test_one_of_several_datasets_gets_no_figures_from_an_earlier_step(tmp_path, 
     trainer.args.eval_strategy = "no"
     attach(trainer)
     trainer.evaluate()
-    trainer.train()
+    with pytest.warns(UserWarning, match="never evaluates"):
+        trainer.train()
     trainer.evaluate({"b": ROWS})
     assert [e["step"] for e in trainer.state.log_history if "eval_watermark_detected" in e] == [3]
 

@@ -1,5 +1,6 @@
 """Several turns, tool calls and reasoning drafts."""
 
+import numpy as np
 import pytest
 import torch
 import transformers as hf
@@ -10,7 +11,7 @@ import hfwm
 from hfwm.hook.processor import MarkingProcessor
 from hfwm.sampling.repeats import occurs, repeat_lengths, repeat_lengths_by_torch
 from hfwm.sampling.spans import Spans
-from tests.helpers import KEY, detected, generate, random_ids
+from tests.helpers import KEY, assert_valid, detected, generate, random_ids
 
 OPEN, CLOSE = 1001, 1002
 
@@ -140,3 +141,22 @@ def test_a_stray_fence_neither_stops_marking_nor_hides_text():
 def test_bad_markers_are_refused(pairs):
     with pytest.raises(ValueError, match="pairs"):
         hfwm.Gumbel(KEY, skip_between=pairs)
+
+
+def test_a_closer_without_an_opener_hides_no_answer(model, make):
+    wm = make(KEY, skip_between=[(OPEN, CLOSE)])
+    [answer] = generate(model, wm, n=150, suppress_tokens=[OPEN, CLOSE]).tolist()
+    draft = [token for token in random_ids(400) if token not in (OPEN, CLOSE)]
+    detector = hfwm.Detector(wm)
+    alone = detector.detect(answer)
+    for text in ([*answer, CLOSE], [*draft, CLOSE, *answer]):
+        # Both readings are tried, which doubles the p-value.
+        assert detector.detect(text).log10_p < 0.85 * alone.log10_p < -3
+        assert detector.locate(text).is_watermarked
+
+
+def test_trying_both_readings_keeps_the_p_value_valid():
+    texts = np.random.default_rng(0).integers(1000, 2**31, size=(4000, 61))
+    texts[:, 50] = CLOSE
+    results = hfwm.Detector(hfwm.Gumbel(KEY, skip_between=[(OPEN, CLOSE)])).detect_batch(texts)
+    assert_valid([result.p_value for result in results])

@@ -259,9 +259,12 @@ def test_a_renamed_variable_of_generate_is_an_error(model, tokenizer, name, monk
             for kind in ("co_varnames", "co_cellvars")
         }
         monkeypatch.setattr(function, "__code__", code.replace(**renamed))
-    for route in ROUTES:
-        # Where the variable is also a keyword of a call, Python itself objects.
-        with pytest.raises((RuntimeError, TypeError), match=f"cannot read the settings|'{name}'"):
+    # The last route never meets the function that builds the list.
+    for route in ROUTES if name in (*IN_GENERATE, *ONLY_IN_GENERATE) else ROUTES[:2]:
+        # Where the variable is also a keyword of a call, Python or transformers objects first.
+        with pytest.raises(
+            (RuntimeError, TypeError, ValueError), match=f"cannot read the settings|'{name}'"
+        ):
             generate(model, hfwm.TextSeal(KEY), route, custom_generate=hfwm.BestOfN(tokenizer, n=1))
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hfwm
-from hfwm.kernels.rounds import words_by_torch
+from hfwm.kernels import rounds
 from hfwm.keys import Key
 from hfwm.prf import philox
 from tests.helpers import KEY, vectors
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:This key is under")
 
 
 def test_philox_known_answer():
-    assert philox.philox(0, 0, 0, 0, 0, 0) == (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
+    assert rounds.philox(0, 0, 0, 0, 0, 0) == (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)
 
 
 def test_documented_words():
@@ -75,7 +75,7 @@ def test_the_path_for_other_devices_gives_the_same_words(shape, key, width, seed
     contexts = torch.randint(2**31, (shape[0], width), generator=generator)
     tokens = torch.randint(2**31, shape, generator=generator)
     high, low = divmod(key, 2**32)
-    on_device = words_by_torch(torch.tensor([[low, high]]), contexts, tokens)
+    on_device = rounds.words_by_torch(torch.tensor([[low, high]]), contexts, tokens)
     assert on_device.equal(philox.words(Key(key), contexts, tokens))
 
 

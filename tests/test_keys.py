@@ -213,7 +213,7 @@ def test_loads_takes_the_text_of_a_file(make, tmp_path):
         hfwm.retrace,
         hfwm.from_vllm,
         hfwm.from_sglang,
-        lambda secret: hfwm.loads(secret[:-1]),
+        lambda secret: hfwm.loads(secret[:-2]),
         lambda secret: hfwm.from_vllm({"key_file": secret}),
         lambda secret: hfwm.from_vllm({secret: 1}),
         lambda secret: hfwm.Gumbel(1 << 40).save(secret),

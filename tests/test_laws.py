@@ -6,6 +6,7 @@ import torch
 from scipy import stats
 
 import hfwm
+from hfwm.prf import philox
 from hfwm.sampling.filters import Filters
 from hfwm.schemes.dipmark import _order
 from tests.helpers import DISTORTION_FREE, KEY, ROUTES, SCHEMES, fixed_law, generate, keys
@@ -121,6 +122,7 @@ def test_textseal2_runs_the_race_of_its_formula():
     torch.manual_seed(0)
     winners = wm.reweight(contexts, tokens, logits).argmax(1)
     torch.manual_seed(0)
-    a, b = (torch.special.ndtri(u.double()) for u in wm.both_uniforms(contexts, tokens))
+    uniforms = [philox.uniforms(key, contexts, tokens) for key in wm.hash_keys]
+    a, b = (torch.special.ndtri(u.double()) for u in uniforms)
     z = wm.rho * (a + b) / 2**0.5 + (1 - wm.rho**2) ** 0.5 * torch.randn_like(logits)
     assert winners.equal((logits - (-torch.special.log_ndtr(z)).log()).argmax(1))

@@ -33,7 +33,7 @@ def test_the_same_tokens_and_the_same_random_numbers_after(seed, rows, size, spr
 @pytest.mark.parametrize("route", ROUTES)
 def test_generate_takes_it_at_every_step_and_writes_the_same(model, wm, route, monkeypatch):
     steps, draw = [], multinomial.multinomial
-    monkeypatch.setattr(multinomial, "draw", lambda probs: steps.append(1) or draw(probs))
+    monkeypatch.setattr(multinomial, "multinomial", lambda probs: steps.append(1) or draw(probs))
     quick = generate(model, wm, route, n=20, num_return_sequences=3)
     monkeypatch.setattr(processor, "with_fast_multinomial", lambda scores: scores)
     assert quick.equal(generate(model, wm, route, n=20, num_return_sequences=3))

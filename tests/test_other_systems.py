@@ -46,7 +46,7 @@ def sglang(row, **settings):
 
 
 def uniform(wm, row):
-    return wm.uniforms(np.array([row["context"]]), np.array([[row["token"]]]))[0].item()
+    return wm.prf_values(np.array([row["context"]]), np.array([[row["token"]]]))[0].item()
 
 
 @pytest.mark.parametrize(
@@ -160,7 +160,7 @@ def test_foreign_races_get_the_replay_test(model, name):
     wm, ids = FOREIGN[name](KEY), [BOS, 5, 6, 7]
     for _ in range(60):
         probs = model(torch.tensor([ids])).logits[0, -1].softmax(0).detach().numpy()
-        u = wm.uniforms(np.array([ids[-wm.context_width :]]), np.arange(1024)[None])[0][0]
+        u = wm.prf_values(np.array([ids[-wm.context_width :]]), np.arange(1024)[None])[0][0]
         ids.append(int(np.argmax(np.log(u + 1e-30) / probs)))
     result = hfwm.Detector(wm, model=model).detect(ids)
     assert (result.test, result.is_watermarked) == ("replay", True)
@@ -191,3 +191,43 @@ def test_foreign_marks_are_saved_kept_secret_and_never_generate(name, model, tmp
     for route in ("apply", "config", "processor"):
         with pytest.raises(ValueError, match="detection only"):
             generate(model, wm, route)
+
+
+def test_what_could_find_nothing_is_refused_at_once():
+    with pytest.raises(ValueError, match="ngram_len=1"):
+        hfwm.from_transformers(hf.SynthIDTextWatermarkingConfig(1, [654, 400]))
+    if not torch.backends.mps.is_available():
+        with pytest.raises(ValueError, match="this machine has none"):
+            hfwm.from_transformers(green_list(KEY), vocab_size=1024, device="mps")
+
+
+def test_sglangs_config_may_be_a_file_and_scoring_stops_where_its_marking_does(tmp_path):
+    (tmp_path / "config.json").write_text(f'{{"key": "{KEY:x}"}}', "utf-8-sig")
+    wm = hfwm.from_sglang(tmp_path / "config.json")
+    assert (
+        wm
+        == hfwm.from_sglang(str(tmp_path / "config.json"))
+        == hfwm.from_sglang({"key": f"{KEY:x}"})
+    )
+    detector, ids = hfwm.Detector(wm), random_ids(6000)
+    assert [result.n_scored for result in detector.detect_batch([ids, ids[:99], ids])] == [
+        4096,
+        95,
+        4096,
+    ]
+    assert detector.detect(ids).units[-1].reason == "limit"
+    assert detector.locate(ids).n_scored == 5996
+
+
+def test_metas_second_key_can_be_given(tmp_path):
+    def values(wm):
+        return [u.item() for u in wm.prf_values(np.array([[1, 2, 3]]), np.array([[4]]))]
+
+    wm = hfwm.from_textseal(KEY, ngram=3, secret_key_b=77)
+    firsts = [values(hfwm.from_textseal(key, ngram=3))[0] for key in (KEY, 77)]
+    wm.save(tmp_path / "wm.json")
+    assert values(hfwm.load(tmp_path / "wm.json")) == values(wm) == firsts
+
+
+def test_no_request_can_opt_out_of_the_vllm_config(tmp_path):
+    assert hfwm.TextSeal(KEY).to_vllm(tmp_path / "vllm.key")["enforce"] is True

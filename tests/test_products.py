@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.fixture(params=[products.by_onednn, products.weight_first])
 def multiplying(request, monkeypatch):
     monkeypatch.setattr(products, "SMALLEST_WEIGHT", 0)
-    return products.Multiplying(request.param)
+    return products.ReplaceLinear(request.param)
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs MKL")

@@ -150,3 +150,13 @@ def test_a_run_that_cannot_be_repeated_says_why(novelist, model, tokenizer, sem,
     for name in ("key.json", "cut.json"):
         with pytest.raises(ValueError, match="not a saved trace"):
             hfwm.retrace(tmp_path / name, KEY)
+
+
+def test_retrace_takes_the_watermark_file_for_its_key(writer, tokenizer, tmp_path):
+    wm = hfwm.TextSeal(KEY, alpha=0.3)
+    wm.save(tmp_path / "key.json")
+    trace = hfwm.trace(writer, tokenizer, "Hi", wm, max_new_tokens=12)
+    for key in (tmp_path / "key.json", str(tmp_path / "key.json")):
+        assert hfwm.retrace(trace.export(), key, writer, tokenizer) == trace
+    with pytest.raises(FileNotFoundError, match=r"missing\.json"):
+        hfwm.retrace(trace.export(), "missing.json", writer, tokenizer)

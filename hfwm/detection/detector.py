@@ -65,9 +65,9 @@ class Detector:
     def __init__(
         self,
         wm: Watermark | Sequence[Watermark],
-        tokenizer: "TokenizerLike | None" = None,
+        tokenizer: TokenizerLike | None = None,
         *,
-        model: "ModelLike | None" = None,
+        model: ModelLike | None = None,
         fpr: float = 1e-3,
         test: str | None = None,
     ) -> None:
@@ -221,7 +221,7 @@ class Detector:
         model = self._reader.model if self._reader else None
         return _unpickle, (files, self.tokenizer, model, self.fpr, self._test)
 
-    def _scorer(self, wm: Watermark, tokenizer: "Tokenizer | None") -> TokenScorer | SentenceScorer:
+    def _scorer(self, wm: Watermark, tokenizer: Tokenizer | None) -> TokenScorer | SentenceScorer:
         if isinstance(wm, TokenScheme):
             return TokenScorer(wm, tokenizer, self._reader, self._test)
         if isinstance(wm, SentenceScheme):
@@ -264,8 +264,8 @@ def checked_watermarks(given: Watermark | Sequence[Watermark], taker: str) -> tu
 
 
 def _tokenizers_for(
-    watermarks: Sequence[Watermark], given: "Tokenizer | None"
-) -> "list[Tokenizer | None]":
+    watermarks: Sequence[Watermark], given: Tokenizer | None
+) -> list[Tokenizer | None]:
     """The given tokenizer for every watermark, or else the one that each was saved with."""
     pins = {wm.pin for wm in watermarks if wm.pin and wm.pin.name and given is None}
     named = {pin.name: pin.open() for pin in pins}
@@ -278,8 +278,8 @@ def _tokenizers_for(
 
 def _unpickle(
     files: list[tuple[type, str, dict[str, object]]],
-    tokenizer: "Tokenizer | None",
-    model: "ModelLike | None",
+    tokenizer: Tokenizer | None,
+    model: ModelLike | None,
     fpr: float,
     test: str | None,
 ) -> Detector:

@@ -65,7 +65,7 @@ class IdsDocument:
     sha256: str
     ids: Ids
     positions: Ids | range
-    tokenizer: "Tokenizer | None"
+    tokenizer: Tokenizer | None
 
     def spans(self, units: Ids) -> Ids:
         """[n, 2], where these tokens stood in the row as it was given."""
@@ -102,7 +102,7 @@ TokenDocument: TypeAlias = TextDocument | IdsDocument
 Document: TypeAlias = TokenDocument | SentenceDocument
 
 
-def as_tokens(inputs: list[Input], tokenizer: "Tokenizer | None") -> list[TokenDocument]:
+def as_tokens(inputs: list[Input], tokenizer: Tokenizer | None) -> list[TokenDocument]:
     """Tokenize the texts among the inputs, all in one go, and trim the rows of ids."""
     texts = [item for item in inputs if isinstance(item.content, str)]
     tokenized = _tokenize(texts, tokenizer)
@@ -115,7 +115,7 @@ def as_tokens(inputs: list[Input], tokenizer: "Tokenizer | None") -> list[TokenD
     ]
 
 
-def as_sentences(item: Input, tokenizer: "Tokenizer | None") -> SentenceDocument:
+def as_sentences(item: Input, tokenizer: Tokenizer | None) -> SentenceDocument:
     """Split a text, or the text of a row of ids."""
     if not isinstance(item.content, str) or isinstance(item.prompt, tuple):
         if tokenizer is None:
@@ -130,7 +130,7 @@ def as_sentences(item: Input, tokenizer: "Tokenizer | None") -> SentenceDocument
     return SentenceDocument(sha256, str(item.content), sentences, cleaned.original_spans(spans))
 
 
-def _trim(ids: Ids, item: Input, tokenizer: "Tokenizer | None", special: set[int]) -> IdsDocument:
+def _trim(ids: Ids, item: Input, tokenizer: Tokenizer | None, special: set[int]) -> IdsDocument:
     """Drop the prompt, and padding and other special tokens at both ends, as decoding would."""
     start, stop = 0, len(ids)
     if prompt := item.prompt:
@@ -149,7 +149,7 @@ def _trim(ids: Ids, item: Input, tokenizer: "Tokenizer | None", special: set[int
     return IdsDocument(sha256, ids[start:stop], positions, tokenizer)
 
 
-def _hash_and_clean(item: Input, tokenizer: "Tokenizer | None") -> tuple[str, CleanText]:
+def _hash_and_clean(item: Input, tokenizer: Tokenizer | None) -> tuple[str, CleanText]:
     """A text's SHA-256, and what is to be scored of it: cleaned, and without its prompt."""
     # Half an emoji, as a cut in JavaScript leaves, becomes "?".
     data = str(item.content).encode(errors="replace")
@@ -161,7 +161,7 @@ def _hash_and_clean(item: Input, tokenizer: "Tokenizer | None") -> tuple[str, Cl
     return hashlib.sha256(data).hexdigest(), clean(text, start)
 
 
-def _tokenize(texts: list[Input], tokenizer: "Tokenizer | None") -> Iterator[TextDocument]:
+def _tokenize(texts: list[Input], tokenizer: Tokenizer | None) -> Iterator[TextDocument]:
     if tokenizer is None:
         raise ValueError(
             "Detecting text needs the generating model's tokenizer: Detector(wm, tokenizer). "

@@ -51,7 +51,7 @@ class Reader:
         tokenizer: The generating model's. It serves if the reader was saved without one.
     """
 
-    def __init__(self, model: ModelLike, tokenizer: "Tokenizer | None" = None) -> None:
+    def __init__(self, model: ModelLike, tokenizer: Tokenizer | None = None) -> None:
         self.model = model = open_model(model)
         if not hasattr(model, "generate") or model.config.is_encoder_decoder:
             raise TypeError(

@@ -41,7 +41,7 @@ class Group:
     _read: dict[int, tuple[list[TokenDocument], Reading | None]] = field(default_factory=dict)
 
     def read(
-        self, tokenizer: "Tokenizer | None", reader: Reader | None
+        self, tokenizer: Tokenizer | None, reader: Reader | None
     ) -> tuple[list[TokenDocument], Reading | None]:
         """The inputs as tokens, and what the reader, if there is one, expected at each."""
         if id(tokenizer) not in self._read:
@@ -54,7 +54,7 @@ class Group:
 class SentenceScorer:
     """Splits texts into sentences, and has a sentence scheme score them."""
 
-    def __init__(self, scheme: SentenceScheme, tokenizer: "Tokenizer | None") -> None:
+    def __init__(self, scheme: SentenceScheme, tokenizer: Tokenizer | None) -> None:
         scheme.prepare()
         self.scheme, self.tokenizer, self.test = scheme, tokenizer, scheme.test_name
         self.versions = {"sentence-transformers": version("sentence-transformers")}
@@ -83,7 +83,7 @@ class TokenScorer:
     def __init__(
         self,
         scheme: TokenScheme,
-        tokenizer: "Tokenizer | None",
+        tokenizer: Tokenizer | None,
         reader: Reader | None,
         test: str | None,
     ) -> None:

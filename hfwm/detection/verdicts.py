@@ -41,7 +41,7 @@ class Setup:
         test: str,
         fpr: float,
         versions: Mapping[str, str | int],
-        tokenizer: "Tokenizer | None" = None,
+        tokenizer: Tokenizer | None = None,
         reader: str | None = None,
         *,
         index: int = 0,

@@ -48,7 +48,7 @@ class Applied:
         self,
         watermark: object,
         model: Model,
-        tokenizer: "Tokenizer | None",
+        tokenizer: Tokenizer | None,
         strategy: SentenceStrategy | None = None,
     ) -> None:
         self.watermark, self.tokenizer, self.strategy = watermark, tokenizer, strategy
@@ -111,7 +111,7 @@ def applied_watermarks_set_aside() -> Iterator[None]:
         _SET_ASIDE.reset(token)
 
 
-def unwrap(target: object) -> "tuple[Model, Tokenizer | None]":
+def unwrap(target: object) -> tuple[Model, Tokenizer | None]:
     """The model inside a pipeline, a Trainer or a LangChain wrapper, and any tokenizer with it."""
     model, tokenizer = target, None
     for name in ("llm", "pipeline", "model"):
@@ -125,7 +125,7 @@ def unwrap(target: object) -> "tuple[Model, Tokenizer | None]":
     return model, tokenizer
 
 
-def applied_tokenizer(model: Model) -> "Tokenizer | None":
+def applied_tokenizer(model: Model) -> Tokenizer | None:
     """The tokenizer that the latest `apply` on this model was given."""
     guard = vars(model).get(Guard.ATTRIBUTE)
     tokenizers = [handle.tokenizer for handle in guard.handles] if guard else []
@@ -308,11 +308,10 @@ class _StandIn:
     name: str
 
     def __call__(self, *args: object, **kwargs: object) -> object:
-        # A reference to this may outlive its guard, and the model may have a new one by then.
-        current = vars(self.guard.model).get(Guard.ATTRIBUTE, self.guard)
-        is_wrapped_by_current = self.name in current.displaced and current is not self.guard
-        guard = self.guard if is_wrapped_by_current else current
-        return getattr(guard, self.name)(*args, **kwargs)
+        # A reference to this may outlive its guard. It is then the model's plain method.
+        if vars(self.guard.model).get(Guard.ATTRIBUTE) is not self.guard:
+            return self.guard.original(self.name)(*args, **kwargs)
+        return getattr(self.guard, self.name)(*args, **kwargs)
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -40,9 +40,11 @@ class GenerateCall:
     def read(cls, frame: FrameType, names: tuple[str, ...]) -> Self:
         """Read the call from a frame in which its fields have these names."""
         variables = frame.f_locals
-        if any(variables.get(name) is None for name in names if name != "logits_processor"):
+        if any(name not in variables for name in names):
             raise unreadable_call()
         model, config, given, *rest = (variables[name] for name in names)
+        if any(value is None for value in rest):
+            raise unreadable_call()
         return cls(model, config, list(given or ()), *rest, variables.get("streamer"))  # type: ignore[call-arg]
 
     @property
@@ -85,7 +87,7 @@ def processor_list(frame: FrameType) -> LogitsProcessorList | None:
     return iterated if isinstance(iterated, LogitsProcessorList) else None
 
 
-def find_tokenizer() -> "Tokenizer | None":
+def find_tokenizer() -> Tokenizer | None:
     """The running call's `tokenizer=`, or else its strategy's or its pipeline's."""
     for frame in _outward():
         tokenizer = None

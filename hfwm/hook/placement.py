@@ -51,7 +51,7 @@ class NoOpProcessor(stock.LogitsProcessor):
         return scores
 
 
-def place(scheme: MarkingRule, call: GenerateCall, tokenizer: "Tokenizer | None") -> None:
+def place(scheme: MarkingRule, call: GenerateCall, tokenizer: Tokenizer | None) -> None:
     """Rearrange `call.processors`. Nothing moves up to the end of the caller's processors."""
     _check_decoding(scheme, call)
     processors = call.processors

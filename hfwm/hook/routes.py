@@ -41,7 +41,7 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
     """Makes a token scheme both a logits processor and a watermarking config."""
 
     @abstractmethod
-    def marking_rule(self, tokenizer: "Tokenizer | None") -> MarkingRule:
+    def marking_rule(self, tokenizer: Tokenizer | None) -> MarkingRule:
         """This scheme, or an error that says why it cannot mark with this tokenizer."""
 
     @property
@@ -49,7 +49,7 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
     def marking_uses_tokenizer(self) -> bool:
         """Whether a tokenizer is worth loading, to check it or to find text delimiters with."""
 
-    def apply(self, target: object, tokenizer: "TokenizerLike | None" = None) -> Applied:
+    def apply(self, target: object, tokenizer: TokenizerLike | None = None) -> Applied:
         """Mark everything that a model or pipeline generates from now on.
 
         It acts on the model, so on every pipeline that shares it, and on copies of it. A call uses
@@ -84,7 +84,7 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
         top_k: int | None = None,
         top_p: float | None = None,
         min_p: float | None = None,
-        tokenizer: "TokenizerLike | None" = None,
+        tokenizer: TokenizerLike | None = None,
     ) -> LogitsProcessor:
         """Make a logits processor for a decoding loop of your own. It acts right where it is put.
 
@@ -156,7 +156,7 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
             running.processors[position:] = main.processors[_position(main.processors, no_op) :]
         return scores
 
-    def _tokenizer_for(self, model: Model, given: "TokenizerLike | None") -> "Tokenizer | None":
+    def _tokenizer_for(self, model: Model, given: TokenizerLike | None) -> Tokenizer | None:
         if not self.marking_uses_tokenizer:
             return None
         return tokenizer_saved_with(model) if given is None else open_tokenizer(given)

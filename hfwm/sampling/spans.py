@@ -90,7 +90,7 @@ class DelimiterMatcher:
 
 @lru_cache(maxsize=32)
 def _matcher(
-    delimiter: Delimiter, tokenizer: "Tokenizer | None", vocabulary_size: int
+    delimiter: Delimiter, tokenizer: Tokenizer | None, vocabulary_size: int
 ) -> DelimiterMatcher:
     if not isinstance(delimiter, str):
         return DelimiterMatcher(
@@ -115,7 +115,7 @@ def _matcher(
 class Spans:
     """Finds the spans of `skip_between`, in the same way for marking and for detection."""
 
-    def __init__(self, pairs: DelimiterPairs, tokenizer: "Tokenizer | None") -> None:
+    def __init__(self, pairs: DelimiterPairs, tokenizer: Tokenizer | None) -> None:
         size = 0 if tokenizer is None else len(tokenizer)
         self.pairs: Sequence[tuple[DelimiterMatcher, DelimiterMatcher]] = [
             (_matcher(opener, tokenizer, size), _matcher(closer, tokenizer, size))

@@ -198,7 +198,7 @@ class KSemStamp(SentenceScheme):
     def fpr_varies_by_key(self) -> bool:
         return True
 
-    def prepare(self, tokenizer: "Tokenizer | None" = None) -> None:
+    def prepare(self, tokenizer: Tokenizer | None = None) -> None:
         super().prepare(tokenizer)
         _ = self._encoder
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
+from types import GenericAlias
 from typing import Annotated, get_type_hints
 
 import numpy as np
@@ -30,7 +31,7 @@ def checked_parameters(watermark: object) -> dict[str, object]:
         value = value.item() if isinstance(value, np.generic) else value
         try:
             # Strictly, or "0.1" and True would pass for numbers. But JSON has lists for tuples.
-            checked[name] = validate(value, strict=not isinstance(value, list | tuple | dict))
+            [checked[name]] = validate((value,), strict=not isinstance(value, list | tuple | dict))
         except ValidationError as error:
             problem = f"{name}: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
             break
@@ -41,10 +42,11 @@ def checked_parameters(watermark: object) -> dict[str, object]:
 
 
 @cache
-def _validators(scheme: type) -> dict[str, Callable[..., object]]:
+def _validators(scheme: type) -> dict[str, Callable[..., tuple[object]]]:
     hints = get_type_hints(scheme, include_extras=True)
+    # Each in a tuple, because pydantic takes no config for a type that is itself a dataclass.
     return {
-        f.name: TypeAdapter(hints[f.name], config=_CONFIG).validate_python
+        f.name: TypeAdapter(GenericAlias(tuple, hints[f.name]), config=_CONFIG).validate_python
         for f in fields(scheme)
         if f.name != "key" and not f.metadata.get("not_saved")
     }

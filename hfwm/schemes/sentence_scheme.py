@@ -80,7 +80,7 @@ class SentenceScheme(ConfigMethods, Watermark, abstract=True):
         """The key to hash with. It is derived for this scheme alone."""
         return self.secret.derive(self.name)
 
-    def apply(self, target: object, tokenizer: "TokenizerLike | None" = None) -> Applied:
+    def apply(self, target: object, tokenizer: TokenizerLike | None = None) -> Applied:
         """Mark everything that a model or pipeline generates from now on.
 
         It acts on the model, so on every pipeline that shares it, and on copies of it. A call uses

@@ -277,7 +277,7 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
             == (self.payload_bits > 0, self.voices > 1)
         )
 
-    def marking_rule(self, tokenizer: "Tokenizer | None") -> Self:
+    def marking_rule(self, tokenizer: Tokenizer | None) -> Self:
         self.prepare(tokenizer)
         require(
             self.payload is not None or not self.payload_bits,

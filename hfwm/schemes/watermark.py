@@ -81,7 +81,7 @@ class Watermark(ABC):
         """Raise a ValueError if the parameters are wrong in a way that no annotation says."""
 
     @abstractmethod
-    def apply(self, target: object, tokenizer: "TokenizerLike | None" = None) -> Applied:
+    def apply(self, target: object, tokenizer: TokenizerLike | None = None) -> Applied:
         """Mark everything that a model or pipeline generates from now on."""
 
     @abstractmethod
@@ -90,7 +90,7 @@ class Watermark(ABC):
     ) -> dict[str, object]:
         """The arguments of a `generate` call, changed so that it marks with this watermark."""
 
-    def prepare(self, tokenizer: "Tokenizer | None" = None) -> None:
+    def prepare(self, tokenizer: Tokenizer | None = None) -> None:
         """Load what the scheme needs, and raise now any error that its first use would."""
         self.secret.reveal()
         if self.pin and tokenizer is not None:
@@ -140,7 +140,7 @@ class Watermark(ABC):
         return None if frames.is_in_transformers(sys._getframe(1)) else self.provenance
 
     def save(
-        self, path: PathLike, tokenizer: "TokenizerLike | None" = None, *, overwrite: bool = False
+        self, path: PathLike, tokenizer: TokenizerLike | None = None, *, overwrite: bool = False
     ) -> None:
         """Write the watermark file, which holds the key. Only its owner can read it.
 
@@ -158,7 +158,7 @@ class Watermark(ABC):
         """
         write_secret(path, self.file_text(tokenizer), overwrite=overwrite)
 
-    def file_text(self, tokenizer: "TokenizerLike | None" = None) -> str:
+    def file_text(self, tokenizer: TokenizerLike | None = None) -> str:
         """What `save` writes, key included, for `hfwm.loads`."""
         pin = self.pin if tokenizer is None else TokenizerPin.of(open_tokenizer(tokenizer))
         record = {

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -18,6 +18,7 @@ DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _ONE_AT_A_TIME = threading.Lock()
 
 
+@runtime_checkable
 class Encoder(Protocol):
     """What hfwm uses of a `SentenceTransformer`."""
 

@@ -45,7 +45,7 @@ class RewardModel:
     def __init__(
         self,
         model: ModelLike,
-        tokenizer: "TokenizerLike | None" = None,
+        tokenizer: TokenizerLike | None = None,
         *,
         format: Format | None = None,
         max_length: int | None = None,

@@ -99,8 +99,8 @@ def trace(
 def retrace(
     run: PathLike | Mapping[str, Json],
     key: KeyLike | Watermark | PathLike | None = None,
-    model: "ModelLike | None" = None,
-    tokenizer: "TokenizerLike | None" = None,
+    model: ModelLike | None = None,
+    tokenizer: TokenizerLike | None = None,
 ) -> TokenTrace | SentenceTrace:
     """Generate a saved trace's answer again, to see the parts that its file leaves out.
 

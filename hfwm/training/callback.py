@@ -72,7 +72,7 @@ class WatermarkCallback(TrainerCallback):
         wm: Watermark,
         prompts: Iterable[Prompt],
         *,
-        tokenizer: "TokenizerLike | None" = None,
+        tokenizer: TokenizerLike | None = None,
         reward: "RewardLike | None" = None,
         reward_kwargs: Mapping[str, Sequence[object]] | None = None,
         radioactivity_texts: Iterable[str] = (),

@@ -34,7 +34,7 @@ class ForeignScheme(TokenScheme, abstract=True):
         super().__post_init__()
         require(self.voices == 1 and not self.payload_bits, f"{self.system} has no such option.")
 
-    def marking_rule(self, tokenizer: "Tokenizer | None") -> NoReturn:
+    def marking_rule(self, tokenizer: Tokenizer | None) -> NoReturn:
         raise ValueError(
             f"This watermark is for detection only. Generate with {self.system}, or mark text "
             "here with one of hfwm's own schemes, such as hfwm.TextSeal."
