@@ -2,8 +2,8 @@
 
 import os
 from contextlib import suppress
-from functools import lru_cache
 from typing import TYPE_CHECKING, TypeAlias
+from weakref import WeakKeyDictionary
 
 import torch
 import transformers
@@ -19,6 +19,8 @@ else:
 Tokenizer: TypeAlias = transformers.PreTrainedTokenizerBase
 ModelLike: TypeAlias = Model | PathLike
 TokenizerLike: TypeAlias = Tokenizer | PathLike
+
+_SAVED_WITH: WeakKeyDictionary[Model, Tokenizer | None] = WeakKeyDictionary()
 
 
 def open_model(model: ModelLike) -> Model:
@@ -56,10 +58,13 @@ def open_tokenizer(tokenizer: TokenizerLike) -> Tokenizer:
 
 def tokenizer_saved_with(model: Model) -> Tokenizer | None:
     """The tokenizer in the folder or Hub repository that a model came from, if it has one."""
-    name = getattr(model, "name_or_path", None)
-    tokenizer = _tokenizer_named(name) if name else None
-    # A folder without tokenizer files can give an empty tokenizer.
-    return tokenizer if tokenizer and vocabulary_fits(tokenizer, model) else None
+    if model not in _SAVED_WITH:
+        tokenizer, name = None, getattr(model, "name_or_path", None)
+        with suppress(OSError, ValueError):
+            tokenizer = open_tokenizer(name) if name else None
+        # A folder without tokenizer files can give an empty tokenizer.
+        _SAVED_WITH[model] = tokenizer if tokenizer and vocabulary_fits(tokenizer, model) else None
+    return _SAVED_WITH[model]
 
 
 def vocabulary_fits(tokenizer: Tokenizer, model: Model) -> bool:
@@ -70,10 +75,3 @@ def vocabulary_fits(tokenizer: Tokenizer, model: Model) -> bool:
 def lasting_name(name: str) -> str:
     """A model's name for a file to hold. A relative folder would mean something else elsewhere."""
     return os.path.realpath(name) if name and os.path.isdir(name) else name  # noqa: PTH112
-
-
-@lru_cache(maxsize=4)
-def _tokenizer_named(name: str) -> Tokenizer | None:
-    with suppress(OSError, ValueError):
-        return open_tokenizer(name)
-    return None

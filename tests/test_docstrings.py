@@ -33,7 +33,7 @@ def name_of(thing):
 def test_every_argument_and_result_is_explained(thing):
     text, signature = inspect.getdoc(thing), inspect.signature(thing)
     assert "Example:" in text
-    assert "Any" not in str(signature)
+    assert not re.search(r"Any(?!, \.\.\.)|FieldInfo", str(signature))  # but for NumPy's shapes
     if inspect.isfunction(thing) and signature.return_annotation is not None:
         assert "Returns:" in text
     if thing not in RESULTS:

@@ -115,9 +115,9 @@ def test_a_sentence_trace_is_the_samplers_and_hides_its_rejects(novelist, tokeni
 
     def blank(candidate):
         words = "" if candidate.outcome == "rejected" else candidate.text
-        return replace(candidate, text=words, reason="", cluster=None, margin=None)
+        return replace(candidate, text=words, reason="", explanation="", details={})
 
-    steps = (SentenceStep(tuple(map(blank, step.candidates)), None, ()) for step in trace.steps)
+    steps = (SentenceStep(tuple(map(blank, step.candidates))) for step in trace.steps)
     blanked = replace(trace, steps=tuple(steps))
     assert (blanked._repr_html_(), blanked.export()) == (trace._repr_html_(), trace.export())
     assert repr(blanked.steps) == repr(trace.steps)

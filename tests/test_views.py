@@ -115,7 +115,7 @@ def test_nor_is_that_of_a_region(detector, marked):
     result = detector.locate(PROSE[:900] + marked)
     [region], [exported] = result.regions, result.export()["regions"]
     assert exported["log10_p"] == round(region.log10_p, 1) != region.log10_p
-    assert f"end={region.end}, log10_p={exported['log10_p']})" in repr(result)
+    assert f"end={region.end}, log10_p={exported['log10_p']}," in repr(result)
     assert result.export(reveal=True)["regions"][0]["log10_p"] == region.log10_p
 
 

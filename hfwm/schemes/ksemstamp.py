@@ -77,7 +77,7 @@ class KSemStamp(SentenceScheme):
 
     centroids: Annotated[Centroids, PlainValidator(open_centroids)] = None  # type: ignore[assignment]
     gamma: Share = 0.25
-    margin: Annotated[float, Field(ge=0, lt=2)] | None = None
+    margin: Annotated[float | None, Field(ge=0, lt=2)] = None
     max_trials: Annotated[int, Field(ge=1)] = 32
     rule: Literal["change", "paper"] = "change"
     encoder: EncoderLike | None = field(default=None, compare=False, metadata=NOT_SAVED)

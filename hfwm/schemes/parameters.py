@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
 from types import GenericAlias
-from typing import Annotated, get_type_hints
+from typing import Annotated, get_args, get_origin, get_type_hints
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -39,6 +39,13 @@ def checked_parameters(watermark: object) -> dict[str, object]:
         # Raised out here, so that it does not link to pydantic's error, which holds the value.
         raise ValueError(problem.removesuffix(".") + ".")
     return checked
+
+
+def hide_constraints(function: Callable[..., None]) -> None:
+    """Have `help()` show a parameter as `float`, without the pydantic objects that bound it."""
+    for name, hint in function.__annotations__.items():
+        if get_origin(hint) is Annotated:
+            function.__annotations__[name] = get_args(hint)[0]
 
 
 @cache

@@ -13,7 +13,7 @@ from hfwm.keys import Key, KeyLike
 from hfwm.loading import Model, Tokenizer, TokenizerLike, open_tokenizer
 from hfwm.prf import philox
 from hfwm.results.detection import UnitName
-from hfwm.schemes.parameters import NOT_SAVED, checked_parameters
+from hfwm.schemes.parameters import NOT_SAVED, checked_parameters, hide_constraints
 from hfwm.secrecy import Json, PathLike, write_secret
 from hfwm.vocabulary import TokenizerPin
 
@@ -63,6 +63,7 @@ class Watermark(ABC):
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         dataclass(frozen=True, kw_only=True, repr=False)(cls)
+        hide_constraints(cls.__init__)
         cls.name, cls.title = cls.__name__.lower(), vars(cls).get("title", cls.__name__)
         if not abstract:
             # A notebook may define its class again. Nothing may take over another module's name.
