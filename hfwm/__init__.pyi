@@ -18,6 +18,7 @@ from .schemes.kirchenbauer import Kirchenbauer as Kirchenbauer
 from .schemes.ksemstamp import KSemStamp as KSemStamp
 from .schemes.permute_and_flip import PermuteAndFlip as PermuteAndFlip
 from .schemes.sentence_scheme import SentenceScheme as SentenceScheme
+from .schemes.suffix_cascade import SuffixCascade as SuffixCascade
 from .schemes.sweet import SWEET as SWEET
 from .schemes.synthid import SynthID as SynthID
 from .schemes.textseal import TextSeal as TextSeal

@@ -1,0 +1,66 @@
+"""A Gumbel race on the shortest context that the answer has not used yet."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from torch import Tensor
+
+from hfwm.arrays import Array
+from hfwm.sampling.repeats import NO_TOKEN
+from hfwm.schemes.race import RaceScheme, gumbel_noise, race
+from hfwm.schemes.token_scheme import Voices
+from hfwm.schemes.watermark import Mechanism
+
+# Tokenizers number their tokens by frequency. One below this is so common that it would soon recur,
+# so it is never a context by itself. Marked text depends on this number for ever.
+COMMON_BELOW = 1000
+
+
+class SuffixCascade(RaceScheme):
+    """The distortion-free watermark that survives editing best.
+
+    It samples with pseudorandom numbers, as `Gumbel` does, but seeds each step with as few tokens
+    as it can: one or two, and more only if the answer has had those before. So an edit spoils few
+    of its neighbours. Choose it unless you serve with vLLM, or fear forgers, for whom short
+    contexts are easier to learn. The growing context and the voices are from AutoMark (ETH Zurich,
+    arXiv 2609.37310).
+
+    Args:
+        key: From `hfwm.new_key()`, or a passphrase.
+        voices: Each answer takes one of this many independent sets of PRF values at random. With
+            fewer, the mark is a little stronger, and answers to one prompt are more alike.
+        context_width: The most tokens that a context grows to. So many open each answer unmarked.
+        deduplicate_contexts: Where a repeated context is looked for: "single_turn", "all", "none".
+        skip_between: Pairs of delimiters, such as ("<tool_call>", "</tool_call>"), to leave alone.
+        payload_bits: The size of a number that the mark carries. See `with_payload`.
+
+    Raises:
+        ValueError: If a parameter is out of range.
+
+    Example:
+        >>> wm = hfwm.SuffixCascade(hfwm.new_key())
+        >>> with wm.apply(pipe):
+        ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+        >>> hfwm.Detector(wm, tokenizer).detect(reply["generated_text"]).verdict
+        'watermarked'
+    """
+
+    voices: Voices = 8
+
+    mechanism: ClassVar[Mechanism] = "race"
+
+    def contexts(self, preceding: Array, repeat_lengths: Callable[[], Array]) -> Array:
+        shortest = 1 + (preceding[:, -1] < COMMON_BELOW)
+        widths = (repeat_lengths() + 1).clip(min=shortest)
+        contexts = preceding + 0  # a copy, for arrays and tensors alike
+        for column in range(self.context_width - 1):
+            is_unused = widths < self.context_width - column
+            contexts[:, column] += is_unused * (NO_TOKEN - contexts[:, column])
+        return contexts
+
+    def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
+        return race(gumbel_noise, self.hash_keys, None, contexts, tokens, logits)
+
+    @property
+    def is_deterministic(self) -> bool:
+        return True
