@@ -8,6 +8,7 @@ import json
 import os
 import re
 import tempfile
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -16,20 +17,56 @@ from hfwm.errors import require
 PathLike: TypeAlias = str | os.PathLike[str]
 Json: TypeAlias = "str | int | float | bool | list[Json] | dict[str, Json] | None"
 
-# A key that is worth hiding has ten decimal digits or more, or is 16 hexadecimal ones.
-_NUMBER = r"(?:\d{10,20}|(?:0x)?[0-9a-f]{16})"
-_BARE_KEY = re.compile(rf"\W*{_NUMBER}\W*", re.IGNORECASE)
-# As in a watermark file, or in the config of vLLM, SGLang or transformers.
+HIDDEN = "[hidden]"
+
+# These patterns are for text in lower case.
+_NUMBER = r"(?:0x)?([0-9a-f]{1,20})\b"
+# A key that is worth hiding has ten decimal digits or more, or about 16 hexadecimal ones.
+_LONG_NUMBER = re.compile(r"[0-9]{10,20}|[0-9a-f]{14,16}")
+_BARE_NUMBER = re.compile(rf"""[\s\ufeff"'`\[]*{_NUMBER}[\s"'`,\]}}]*""")
+# As in a watermark file, or in the config of vLLM, SGLang or transformers, but not as in
+# "primary key: 12". Beginning with the plain word makes the search of a long text fast.
 _KEY_FIELD = re.compile(
-    rf"""\b(?:hashing_|secret_)?key(?:_b)?\W{{1,12}}{_NUMBER}\b|hfwm-watermark\\*["']""",
-    re.IGNORECASE,
+    r"key(?:(?<!\wkey)(?<!\w key)|(?<=(?:secret|export).key)|(?<=hashing_key)|(?<=watermark.key))"
+    rf"""(?:s|_b)?[\\"' ]{{0,9}}[:=][\s\\"'\[]{{0,40}}{_NUMBER}"""
 )
+_WATERMARK_SETTINGS = re.compile(r"""(?:hfwm-watermark|watermarking_config)\\*["']""")
 _FILE_NAME = re.compile(r"[^{}\n]*(?:[/\\][^{}\n]*|\.\w{1,8})")
 
 
-def holds_key(text: str) -> bool:
-    """Whether a text is a key by itself, or has a field with one, as a watermark file does."""
-    return bool(_BARE_KEY.fullmatch(text) or _KEY_FIELD.search(text))
+def spell_keys(watermark_files: Iterable[str]) -> frozenset[str]:
+    """List the keys in these watermark files' texts, in decimal and, if long, in hexadecimal."""
+    keys = {key for text in watermark_files for key in re.findall(r'"([0-9]{1,20})"', text)}
+    return frozenset(keys | {f"{int(key):x}" for key in keys if len(key) >= 10})
+
+
+def holds_key(text: str, known: Collection[str] = ()) -> bool:
+    """Whether a text is a key by itself, or `mentions_key`. `known` is from `spell_keys`."""
+    # Without its NULs, UTF-16 that was read as UTF-8 is legible.
+    text = text.replace("\0", "")
+    bare = _BARE_NUMBER.fullmatch(text.lower()) if len(text.strip()) < 100 else None
+    return bool(bare and _is_key(bare[1], known)) or mentions_key(text, known)
+
+
+def mentions_key(text: str, known: Collection[str] = ()) -> bool:
+    """Whether a text has a field with a key, as a watermark file does, or a long `known` key."""
+    text = text.lower()
+    values = _KEY_FIELD.findall(text)
+    if any(_is_key(value, known) for value in values):
+        return True
+    if any(value.isdigit() for value in values) and _WATERMARK_SETTINGS.search(text):
+        return True
+    # A short key cannot be told from any other number in a text.
+    return any(key in text for key in known if len(key) >= 9)
+
+
+def hide_keys(message: str) -> str:
+    """Blank out the numbers of 16 digits or more, as all but 1 in 18,000 new keys have."""
+    return re.sub(r"[0-9]{16,}", HIDDEN, message)
+
+
+def _is_key(number: str, known: Collection[str]) -> bool:
+    return number in known or bool(_LONG_NUMBER.fullmatch(number))
 
 
 def refuse_key(argument: object, expected: str) -> None:
