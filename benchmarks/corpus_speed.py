@@ -27,12 +27,13 @@ OPENING = f"import torch, transformers; t = transformers.AutoTokenizer.from_pret
 TIMED = """
 import time
 from hfwm.cli import corpora, main
-def run(*arguments, run=corpora.run):
+def run(*arguments, run=corpora.work_through, **options):
+    arguments[0].load()
     start = time.perf_counter()
-    tally = run(*arguments)
+    tally = run(*arguments, **options)
     open("seconds", "w").write(str(time.perf_counter() - start))
     return tally
-corpora.run = run
+corpora.work_through = run
 main()
 """
 
@@ -76,7 +77,7 @@ def speed(texts: list[str], tokenizer) -> None:
         for suffix in ("jsonl", "csv", "parquet"):
             save(f"in.{suffix}", rows)
             seconds, _ = detect(f"in.{suffix}", f"out.{suffix}")
-            ratios = (f"{tokens / own:,.0f} ({own / seconds:.2f}×)" for own in peers)
+            ratios = (f"{tokens / peer:,.0f} ({peer / seconds:.2f}×)" for peer in peers)
             label = f"{len(rows):,} of {tokens / len(rows):.0f} tokens"
             row(label, suffix, f"{tokens / seconds:,.0f}", *ratios)
 

@@ -5,3 +5,7 @@ TOO_LONG = f"A document may have {MAX_LENGTH:,} characters or ids at most. Split
 # One row of a table as it is saved. JSON may spend six characters on one.
 MAX_ROW_LENGTH = 7 * MAX_LENGTH
 MAX_ROW_LINES = 2_000_000
+ROW_TOO_LONG = (
+    f"A row may have {MAX_ROW_LENGTH:,} characters and {MAX_ROW_LINES:,} lines at most, "
+    f"and its text {MAX_LENGTH:,} characters. Split it."
+)

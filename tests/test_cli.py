@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -169,4 +170,20 @@ def test_help_needs_no_torch(command):
     python = [sys.executable, "-X", "importtime", "-m", "hfwm"]
     done = subprocess.run([*python, *command, "--help"], capture_output=True, text=True, check=True)
     assert "watermark" in done.stdout
-    assert "torch" not in done.stderr
+    assert not {"torch", "pyarrow"} & set(done.stderr.split())
+
+
+def test_version(run):
+    assert run("--version") == (0, f"hfwm {hfwm.__version__}\n", "")
+
+
+def test_centroids_survive_a_file_that_appears_during_the_fit(run, centroids, monkeypatch):
+    def fit_while_another_run_ends(*_, **__):
+        Path("c.json").write_text("theirs")
+        return centroids
+
+    monkeypatch.setattr(hfwm, "fit_centroids", fit_while_another_run_ends)
+    code, _, err = run("centroids", "fit", "texts.txt", "-o", "c.json")
+    [spare] = Path().glob("c-*.json")
+    assert (code, spare.name in err, Path("c.json").read_text()) == (2, True, "theirs")
+    assert hfwm.Centroids.load(spare) == centroids

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hfwm
-from hfwm.corpus.prompts import read_prompts
+from hfwm.corpus.reading import read_prompts
 from tests.helpers import KEY, PROSE
 from tests.test_cli import model_folder, run  # noqa: F401
 
@@ -74,6 +74,7 @@ def test_prompts_are_read_as_generate_reads_them(tmp_path):
         (["--scheme", "gumbel delta=1"], "Gumbel has no 'delta'"),
         (["--human", "missing.txt"], "missing.txt"),
         (["--temperature", 0], "above 0"),
+        (["-w", "wm.json", "--seed", KEY], "must not be a watermark's key"),
     ],
 )
 def test_mistakes_show_before_the_model_loads(evaluate, tmp_path, arguments, cause):

@@ -12,8 +12,8 @@ import pytest
 from distributed import Client, LocalCluster, Security
 
 import hfwm
-from hfwm.corpus.cluster import on_cluster
-from hfwm.corpus.output import Journal
+from hfwm.corpus.cluster import map_on_cluster
+from hfwm.corpus.output import Parts
 from tests.helpers import KEY, PROSE
 from tests.test_cli import marked, model_folder, run
 from tests.test_corpus import ALONE, DETECT, texts
@@ -33,21 +33,42 @@ def local_cluster(**settings):
 def test_a_worker_killed_midway_changes_nothing(run, texts, monkeypatch):
     _, _, summary = run(*ALONE, "in.jsonl", "-o", "alone.jsonl")
     with local_cluster(n_workers=2, threads_per_worker=1) as cluster, Client(cluster) as client:
-        pids, append, killed = client.run(os.getpid), Journal.append, []
+        pids, add, killed = client.run(os.getpid), Parts.add, []
 
-        def append_and_kill(self, data, state):
-            append(self, data, state)
-            if state.batches == 1:
+        def add_and_kill(self, data, checkpoint):
+            add(self, data, checkpoint)
+            if checkpoint.n_batches == 1:
                 tasks = {worker: len(keys) for worker, keys in client.has_what().items()}
                 killed.append(max(tasks, key=tasks.get))
                 os.kill(pids[killed[0]], signal.SIGKILL)
 
-        monkeypatch.setattr(Journal, "append", append_and_kill)
+        monkeypatch.setattr(Parts, "add", add_and_kill)
         address = cluster.scheduler_address
         err = run(*DETECT, "in.jsonl", "-o", "dask.jsonl", "--scheduler", address)[2]
         assert killed[0] not in client.nthreads()
     assert Path("dask.jsonl").read_bytes() == Path("alone.jsonl").read_bytes()
     assert summary.splitlines()[-1] in err
+
+
+def test_a_lost_scheduler_says_that_the_run_resumes(run, texts, monkeypatch):
+    run(*ALONE, "in.jsonl", "-o", "alone.jsonl")
+    with local_cluster(processes=False, protocol="tcp://", n_workers=1) as cluster:
+        add = Parts.add
+
+        def add_and_close(self, data, checkpoint):
+            add(self, data, checkpoint)
+            cluster.close()
+
+        # The client gives up once it has tried to reconnect for this long.
+        patience = dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+        with patience, monkeypatch.context() as patch:
+            patch.setattr(Parts, "add", add_and_close)
+            there = ("--scheduler", cluster.scheduler_address)
+            code, _, err = run(*DETECT, "in.jsonl", "-o", "out.jsonl", *there)
+    assert code == 2
+    assert "scheduler was lost. The same command resumes" in err
+    assert "resuming" in run(*ALONE, "in.jsonl", "-o", "out.jsonl")[2]
+    assert Path("out.jsonl").read_bytes() == Path("alone.jsonl").read_bytes()
 
 
 def test_tls_and_a_failing_task(run, texts, model_folder, caplog):
@@ -75,7 +96,7 @@ def test_tls_and_a_failing_task(run, texts, model_folder, caplog):
 def no_network(monkeypatch):
     network = MagicMock(side_effect=AssertionError)
     for name in (
-        "distributed.Client",
+        "hfwm.corpus.cluster.Client",
         "socket.socket",
         "socket.getaddrinfo",
         "socket.gethostbyname",
@@ -112,7 +133,7 @@ def test_nothing_is_sent_to_an_unfit_cluster_behind_a_loopback_address(no_networ
     client.run_on_scheduler.return_value = "0" if fault == "version" else hfwm.__version__
     client.run.return_value = {near: hfwm.__version__}
     with pytest.raises(ValueError, match="Install" if fault == "version" else "needs TLS"):
-        next(on_cluster(len, iter([MagicMock()]), near))
+        next(map_on_cluster(len, iter([MagicMock()]), near))
     assert not client.submit.called
 
 

@@ -2,6 +2,7 @@
 # ruff: noqa: F401, F811 (fixtures)
 
 import csv
+import errno
 import gzip
 import json
 import os
@@ -10,16 +11,18 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from filelock import FileLock
 from pyarrow import parquet
 
 import hfwm
-from hfwm.corpus.detect_job import Detect
-from hfwm.corpus.output import Journal
-from hfwm.corpus.workers import Batch, in_order
+from hfwm.corpus.output import Parts
+from hfwm.corpus.tasks import DetectTask
+from hfwm.corpus.workers import Batch, map_in_order
 from hfwm.strategies.answers import answers
 from tests.helpers import KEY, PROSE
 from tests.test_cli import marked, model_folder, run
@@ -43,24 +46,30 @@ def read(name):
 @pytest.fixture
 def texts(run, marked, monkeypatch):
     """in.jsonl: 60 rows in batches of 4. Every tenth is marked, and the eighth is bad."""
-    monkeypatch.setattr(Detect, "is_full", lambda self, rows, characters: rows >= 4)
+    monkeypatch.setattr(DetectTask, "is_batch_full", lambda self, rows, characters: rows >= 4)
     texts = [PROSE[n * 99 :][:400] if n % 10 else marked for n in range(60)]
     texts[7] = None
     write("in.jsonl", [{"id": n, "text": text} for n, text in enumerate(texts)])
     return texts
 
 
-def interrupt(run, *arguments, after):
-    append = Journal.append
+@contextmanager
+def after_batch(number, action):
+    """Calls `action` once a run has taken that many batches."""
+    add = Parts.add
 
-    def append_and_stop(self, data, state):
-        append(self, data, state)
-        if state.batches == after:
-            self.file.write(data[:9])
-            raise KeyboardInterrupt
+    def add_and_act(self, data, checkpoint):
+        add(self, data, checkpoint)
+        if checkpoint.n_batches == number:
+            action()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Journal, "append", append_and_stop)
+        patch.setattr(Parts, "add", add_and_act)
+        yield
+
+
+def interrupt(run, *arguments, after):
+    with after_batch(after, Mock(side_effect=KeyboardInterrupt)):
         assert "resumes" in run(*arguments)[2]
 
 
@@ -92,7 +101,7 @@ def test_workers_give_the_same_lines(run, texts):
 def test_little_is_read_ahead(characters, ahead):
     batches, future = iter([Batch([], characters, "", 0)] * 100), Future()
     future.set_result(None)
-    next(in_order(batches, lambda rows: future, lambda: 2))
+    next(map_in_order(lambda rows: future, batches, lambda: 2))
     assert len(list(batches)) == 100 - ahead
 
 
@@ -142,8 +151,11 @@ def test_an_interrupted_run_resumes(run, texts, name, monkeypatch):
     for after in (3, 9):
         interrupt(run, *ALONE, "in.jsonl", "-o", name, after=after)
     assert not Path(name).exists()
-    seen, records = [], Detect.records
-    monkeypatch.setattr(Detect, "records", lambda j, rows: seen.extend(rows) or records(j, rows))
+    Path(f"{name}.partial/draft").write_text("half of a part, as a crash leaves it")
+    seen, process = [], DetectTask.process
+    monkeypatch.setattr(
+        DetectTask, "process", lambda t, rows: seen.extend(rows) or process(t, rows)
+    )
     assert run(*ALONE, "in.jsonl", "-o", name)[2].splitlines()[-1] == summary
     assert [row.id for row in seen] == list(range(36, 60))
     assert read(name) == read(f"whole.{name}")
@@ -152,8 +164,8 @@ def test_an_interrupted_run_resumes(run, texts, name, monkeypatch):
 def test_a_killed_run_leaves_no_workers_and_resumes(run, marked):
     write("in.jsonl", [{"text": f"{n} {PROSE[:5000]}"} for n in range(300)])
     script = (
-        "import os; from hfwm.cli import main; from hfwm.corpus.output import Journal\n"
-        "Journal.save = lambda j, save=Journal.save: (save(j), os.kill(os.getpid(), 9))\n"
+        "import os; from hfwm.cli import main; from hfwm.corpus.output import Parts\n"
+        "Parts.save = lambda parts, save=Parts.save: (save(parts), os.kill(os.getpid(), 9))\n"
         "main()"
     )
     arguments = [*DETECT, "in.jsonl", "-o", "out.jsonl", "--workers", "2"]
@@ -164,7 +176,7 @@ def test_a_killed_run_leaves_no_workers_and_resumes(run, marked):
     assert [row["row"] for row in read("out.jsonl")] == list(range(1, 301))
 
 
-@pytest.mark.parametrize("change", ["key", "fpr", "text", "shorter", "damage", "rival"])
+@pytest.mark.parametrize("change", ["key", "fpr", "text", "shorter", "cut", "gap", "rival"])
 def test_different_runs_are_never_joined(run, texts, model_folder, change):
     arguments, message = [*ALONE, "in.jsonl", "-o", "out.csv"], "other inputs or settings"
     interrupt(run, *arguments, after=3)
@@ -178,8 +190,11 @@ def test_different_runs_are_never_joined(run, texts, model_folder, change):
         write("in.jsonl", [{"id": n, "text": text} for n, text in enumerate(texts)])
     elif change == "shorter":
         write("in.jsonl", [{"id": 0, "text": texts[0]}])
-    elif change == "damage":
-        os.truncate("out.csv.partial/batches", 100)
+    elif change == "cut":
+        os.truncate("out.csv.partial/0.part", 100)
+        message = "damaged"
+    elif change == "gap":
+        Path("out.csv.partial/0.part").unlink()
         message = "damaged"
     else:
         rival.acquire()
@@ -187,7 +202,91 @@ def test_different_runs_are_never_joined(run, texts, model_folder, change):
     code, _, err = run(*arguments)
     rival.release()
     assert (code, message in err, Path("out.csv").exists()) == (2, True, False)
-    assert Path("out.csv.partial/batches").stat().st_size
+    assert Path("out.csv.partial/1.part").exists()
+
+
+def test_a_run_that_ends_while_another_starts_is_not_overwritten(run, texts, monkeypatch):
+    load = DetectTask.load
+
+    def load_while_the_other_ends(task):
+        Path("out.csv").write_text("theirs")
+        return load(task)
+
+    monkeypatch.setattr(DetectTask, "load", load_while_the_other_ends)
+    code, _, err = run(*ALONE, "in.jsonl", "-o", "out.csv")
+    assert (code, "out.csv exists" in err, Path("out.csv").read_text()) == (2, True, "theirs")
+    assert not Path("out.csv.partial").exists()
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_file_that_appears_meanwhile_costs_nothing(run, texts, monkeypatch, has_links):
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError))
+    run(*ALONE, "in.jsonl", "-o", "whole.csv")
+    with after_batch(5, lambda: Path("out.csv").write_text("theirs")):
+        code, _, err = run(*ALONE, "in.jsonl", "-o", "out.csv")
+    assert (code, "appeared" in err, Path("out.csv").read_text()) == (2, True, "theirs")
+    assert "resuming after 60 rows" in run(*ALONE, "in.jsonl", "-o", "out.csv", "--overwrite")[2]
+    assert read("out.csv") == read("whole.csv")
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("last_saved", [3, 15], ids=["a part", "the whole file"])
+def test_a_failed_write_says_that_the_run_resumes(run, texts, monkeypatch, name, last_saved):
+    monkeypatch.setattr("hfwm.corpus.output.SECONDS_PER_PART", 0)
+    run(*ALONE, "in.jsonl", "-o", f"whole.{name}")
+    full = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    with (
+        monkeypatch.context() as patch,
+        after_batch(last_saved, lambda: patch.setattr(os, "fsync", full)),
+    ):
+        code, _, err = run(*ALONE, "in.jsonl", "-o", name)
+    assert (code, Path(name).exists()) == (2, False)
+    assert "No space left on device. The same command resumes" in err
+    assert f"resuming after {4 * last_saved} rows" in run(*ALONE, "in.jsonl", "-o", name)[2]
+    assert read(name) == read(f"whole.{name}")
+
+
+def test_a_killed_worker_says_that_the_run_resumes(run, texts, monkeypatch):
+    run(*ALONE, "in.jsonl", "-o", "whole.jsonl")
+    process = DetectTask.process
+
+    def die_at_row_50(task, rows):
+        if any(row.id == 50 for row in rows):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return process(task, rows)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(DetectTask, "process", die_at_row_50)
+        code, _, err = run(*DETECT, "in.jsonl", "-o", "out.jsonl", "--workers", 2)
+        assert "With -o, a run resumes" in run(*DETECT, "in.jsonl", "--workers", 2)[2]
+    assert (code, "A worker was killed" in err, "same command resumes" in err) == (2, True, True)
+    assert "resuming" in run(*ALONE, "in.jsonl", "-o", "out.jsonl")[2]
+    assert read("out.jsonl") == read("whole.jsonl")
+
+
+@pytest.mark.parametrize(("method", "options"), [("detect_batch", []), ("locate", ["--locate"])])
+def test_a_text_that_the_detector_refuses_is_a_bad_row(run, texts, monkeypatch, method, options):
+    run(*ALONE, "in.jsonl", "-o", "whole.jsonl", *options)
+    check = getattr(hfwm.Detector, method)
+
+    def refuse_one(detector, given, *rest):
+        if texts[13] in ([given] if isinstance(given, str) else given):
+            raise ValueError("Too many tokens.")
+        return check(detector, given, *rest)
+
+    monkeypatch.setattr(hfwm.Detector, method, refuse_one)
+    assert "2 more had an error" in run(*ALONE, "in.jsonl", "-o", "out.jsonl", *options)[2]
+    expected = read("whole.jsonl")
+    expected[13] = {"file": "in.jsonl", "row": 14, "id": 13, "error": "Too many tokens."}
+    assert read("out.jsonl") == expected
+    assert "row 14 (13): error: Too many tokens." in run(*ALONE, "in.jsonl", *options)[1]
+
+
+def test_a_setting_that_fails_on_every_row_stops_the_run(run, texts, sem):
+    sem.save("sem.json")
+    code, out, err = run("detect", "-w", "sem.json", "in.jsonl", "--locate")
+    assert (code, out, len(err.splitlines()), "row" in err) == (2, "", 1, False)
 
 
 @pytest.mark.parametrize("command", [DETECT, ("generate", "-w", "wm.json", "--model", "m")])

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from hfwm.corpus import read_columns, read_texts
-from hfwm.corpus.columns import Columns
-from hfwm.corpus.delimited import delimited
-from hfwm.corpus.formats import PLACE, Csv
+from hfwm.corpus.delimited import parse_delimited
+from hfwm.corpus.formats import Csv
 from hfwm.corpus.reading import Corpus
+from hfwm.corpus.rows import Columns
 
 TEXT = Columns((("text",),))
 ROWS = [("a", 'One, "two";\nthree'), ("007", "Café\u2028\t四"), ("c", "")]
@@ -87,7 +87,7 @@ def test_parquet_and_two_columns(tmp_path):
 def test_any_text_survives_csv(texts, separator, alone):
     rows = [[text] if alone else ["1", text] for text in ["text", *texts]]
     file = io.BytesIO(table(rows, delimiter=separator).encode())
-    assert [text for _, text in delimited(file, TEXT)] == texts
+    assert [text for _, text in parse_delimited(file, TEXT)] == texts
 
 
 @pytest.mark.parametrize(
@@ -159,10 +159,11 @@ def test_a_text_gains_and_loses_nothing_by_the_header(read, content):
 
 @given(st.lists(st.none() | st.text(st.sampled_from("a '=-+@\t\r\n,\"\0"))))
 def test_our_own_csv_reads_back_exactly(texts):
-    kind = Csv({**PLACE, "text": "string"})
+    result_format, file = Csv({"text": "string"}), io.BytesIO()
     records = [{"file": "f", "id": t, "text": t, "error": "no" * (t is None)} for t in texts]
-    data = kind.header() + kind.encode(records)
-    assert list(delimited(io.BytesIO(data), TEXT)) == [[text or None, text] for text in texts]
+    result_format.join([result_format.encode(records)], file)
+    data = file.getvalue()
+    assert list(parse_delimited(io.BytesIO(data), TEXT)) == [[text or None, text] for text in texts]
     cells = (cell for row in csv.reader(io.StringIO(data.decode(), newline="")) for cell in row)
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
 
@@ -177,8 +178,9 @@ def test_open_quotes_are_not_read_again_and_again(read):
 
 @pytest.mark.parametrize("length", [150, 5000])
 def test_the_size_limit(read, monkeypatch, length):
-    monkeypatch.setattr("hfwm.corpus.rows.MAX_LENGTH", 100)
-    for module in ("tables", "delimited"):
+    for module in ("text", "rows"):
+        monkeypatch.setattr(f"hfwm.corpus.{module}.MAX_LENGTH", 100)
+    for module in ("text", "delimited"):
         monkeypatch.setattr(f"hfwm.corpus.{module}.MAX_ROW_LENGTH", 700)
     long, longest = "é" * length, "é" * 100
     assert "at most" in read("a.txt", long)[0]
@@ -190,6 +192,26 @@ def test_the_size_limit(read, monkeypatch, length):
     }.items():
         error, row = read(name, content)
         assert ("at most" in error, row) == (True, (None, longest))
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz"])
+@pytest.mark.parametrize("above", ["", "text,", "A title\n", "id,text\n1,"])
+def test_an_endless_line_names_the_limit(read, monkeypatch, name, above):
+    for module in ("text", "delimited"):
+        monkeypatch.setattr(f"hfwm.corpus.{module}.MAX_ROW_LENGTH", 2_000_000)
+    above = above if "csv" in name else ""
+    [error] = read(name, gzip.compress(above.encode() + b"a" * 3_000_000))
+    assert "140,000,000 characters" in error
+
+
+@pytest.mark.parametrize("start", ["", "text,"])
+def test_a_first_line_too_long_for_a_header_names_the_limit(read, start):
+    [error] = read("a.csv", start + "a" * 1_100_000)
+    assert "1,000,000 characters" in error
+
+
+def test_a_long_first_row_is_read(read):
+    assert read("a.csv", "id,text\n1," + "a" * 1_100_000) == [("1", "a" * 1_100_000)]
 
 
 def test_folders_are_read_in_order_without_hidden_files(tmp_path):

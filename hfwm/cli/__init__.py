@@ -1,20 +1,25 @@
-"""The `hfwm` command. Heavy imports stay inside the commands, so that `--help` is instant."""
+"""The `hfwm` command, with one module for each subcommand.
+
+A subcommand imports torch and `hfwm.corpus` only when it runs, so that `--help` is instant.
+"""
 
 import atexit
 import gc
 import os
 import sys
 import warnings
+from typing import Annotated
 
-import typer
+from typer import Exit, Option, Typer
 
-from hfwm.cli import demo, detect, evaluate, generate, keygen
-from hfwm.cli.centroids import centroids
-from hfwm.cli.microscope import microscope
-from hfwm.cli.streams import complain
+from hfwm.cli import centroids, demo, detect, evaluate, generate, keygen, microscope
+from hfwm.cli.arguments import DiscreetGroup, refuse_key_arguments
+from hfwm.cli.streams import report_error
+from hfwm.secrecy import hide_keys
+from hfwm.version import __version__
 
-app = typer.Typer(
-    help="Watermark text from transformers models, and detect the mark.",
+app = Typer(
+    cls=DiscreetGroup,
     no_args_is_help=True,
     add_completion=False,
     # Typer's tracebacks print local variables, and so would print keys.
@@ -22,11 +27,27 @@ app = typer.Typer(
 )
 for command in (demo.demo, keygen.keygen, generate.generate, detect.detect, evaluate.evaluate):
     app.command()(command)
-app.command()(microscope)
-app.add_typer(centroids)
+app.command()(microscope.microscope)
+app.add_typer(centroids.app)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"hfwm {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Watermark text from transformers models, and detect the mark."""
 
 
 def main() -> None:
+    """Run the command. Any error becomes one line on standard error, and the exit code 2."""
     # Collecting garbage among torch's and transformers' objects slows both the start and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -34,9 +55,10 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    warnings.formatwarning = lambda message, *_, **__: f"hfwm: warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: hide_keys(f"hfwm: warning: {message}\n")
     try:
+        refuse_key_arguments(sys.argv[1:])
         app(prog_name="hfwm")
     except Exception as error:
-        complain(error)
+        report_error(error)
         sys.exit(2)

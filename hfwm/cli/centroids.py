@@ -1,5 +1,6 @@
-"""`hfwm centroids fit`"""
+"""`hfwm centroids fit`: clusters of meaning for k-SemStamp, from the user's texts."""
 
+import uuid
 from pathlib import Path
 from typing import Annotated
 
@@ -7,15 +8,11 @@ from typer import Argument, Option, Typer
 
 import hfwm
 from hfwm.cli.streams import console
-from hfwm.corpus import read_columns, read_texts
-from hfwm.corpus.output import check_output
 
-centroids = Typer(
-    name="centroids", help="Clusters of meaning for k-SemStamp.", no_args_is_help=True
-)
+app = Typer(name="centroids", help="Clusters of meaning for k-SemStamp.", no_args_is_help=True)
 
 
-@centroids.command()
+@app.command()
 def fit(
     corpus: Annotated[list[Path], Argument(help="Documents: text files, folders or tables.")],
     output: Annotated[Path, Option("--output", "-o", help="The centroid file to write.")],
@@ -34,6 +31,8 @@ def fit(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file.")] = False,
 ) -> None:
     """Fit centroids to your own texts. Use them by `hfwm keygen --set centroids=FILE`."""
+    from hfwm.corpus import read_columns, read_texts
+    from hfwm.corpus.output import check_output
     from hfwm.semantic.encoder import DEFAULT_ENCODER
 
     # The fit takes minutes, so whatever would stop it from being saved is found first.
@@ -48,5 +47,11 @@ def fit(
         seed=seed,
         progress=console().is_terminal,
     )
-    fitted.save(output, overwrite=overwrite)
+    try:
+        fitted.save(output, overwrite=overwrite)
+    except FileExistsError:
+        fitted.save(spare := output.with_stem(f"{output.stem}-{uuid.uuid4().hex[:6]}"))
+        raise ValueError(
+            f"{output} appeared meanwhile, and was left as it is. The centroids are in {spare}."
+        ) from None
     console().print(f"Wrote {output}: {len(fitted)} clusters, margin {fitted.margin:.3f}.")

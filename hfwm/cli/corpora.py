@@ -1,83 +1,75 @@
 """What `hfwm detect` and `hfwm generate` share when they work through many rows."""
 
 from collections import Counter
-from functools import partial
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
 
-from typer import Option
-
-from hfwm.cli.streams import say
-from hfwm.corpus.cluster import on_cluster, private_address
-from hfwm.corpus.formats import JsonLines, format_of
-from hfwm.corpus.job import Job
-from hfwm.corpus.output import BAD, check_output, work_folder
+from hfwm.cli.streams import report
+from hfwm.corpus.formats import JsonLines, ResultFormat, format_of
+from hfwm.corpus.output import BAD, StandardOutput, check_output, open_parts, work_folder
 from hfwm.corpus.reading import Corpus
 from hfwm.corpus.run import run
-from hfwm.corpus.workers import on_this_machine
+from hfwm.corpus.tasks import Task
+from hfwm.corpus.workers import RunStoppedError
 
-PANEL = "Corpora"
-IdColumn = Annotated[
-    str | None,
-    Option(help="The column that names each row. Default: id, if any.", rich_help_panel=PANEL),
-]
-Output = Annotated[
-    Path | None,
-    Option(
-        "--output",
-        "-o",
-        help="A .jsonl, .csv or .parquet file. The same command resumes an interrupted run.",
-        rich_help_panel=PANEL,
-    ),
-]
-Overwrite = Annotated[
-    bool, Option("--overwrite", help="Replace the output if it exists.", rich_help_panel=PANEL)
-]
-Scheduler = Annotated[
-    str | None,
-    Option(metavar="ADDRESS", help="A Dask cluster: tls://, or loopback.", rich_help_panel=PANEL),
-]
+RESUMES = "The same command resumes the run."
 
 
-def check_first(
-    inputs: list[Path], output: Path | None, overwrite: bool, scheduler: str | None
-) -> None:
-    """What can be refused before anything slow is loaded."""
+def check_early(output: Path | None, inputs: list[Path], overwrite: bool) -> None:
+    """Refuse a bad -o before anything slow is loaded."""
     if output:
         format_of(output)
         check_output(output, inputs, overwrite)
-    if scheduler is not None:
-        private_address(scheduler)
 
 
 def work_through(
-    job: Job,
+    task: Task,
     corpus: Corpus,
-    output: Path | type[JsonLines],
+    output: Path | None,
+    *,
+    overwrite: bool,
     scheduler: str | None,
-    workers: int | None,
+    n_workers: int | None = None,
     n_rows: int | None = None,
+    printed_format: type[ResultFormat] = JsonLines,
 ) -> Counter[str]:
-    spread: Any
-    if scheduler:
-        spread = partial(on_cluster, address=scheduler)
-    else:
-        job.opened()
-        # A model has every core or the GPU to itself, and neither survives a fork.
-        workers = workers or (1 if job.runs_a_model else None)
-        spread = partial(on_this_machine, workers=workers, may_fork=not job.runs_a_model)
-    if not isinstance(output, Path):
-        return run(job, corpus, output, spread, say, n_rows)
-    corpus.skipped = [*corpus.skipped, work_folder(output)]
+    """`run` a task, and write to `output` or else print in `printed_format`.
+
+    Returns:
+        How many rows had each outcome.
+    """
+    if scheduler is None:
+        task.load()  # A wrong name shows at once, even if there turn out to be no rows.
+    if output:
+        corpus = replace(corpus, skipped=[*corpus.skipped, work_folder(output)])
+    result_format = (format_of(output) if output else printed_format)(task.columns)
+    opened = (
+        open_parts(output, result_format, overwrite) if output else nullcontext(StandardOutput())
+    )
     try:
-        return run(job, corpus, output, spread, say, n_rows)
+        with opened as destination:
+            return run(
+                task,
+                corpus,
+                destination,
+                result_format,
+                report=report,
+                n_workers=n_workers,
+                scheduler=scheduler,
+                n_rows=n_rows,
+            )
+    except RunStoppedError as error:
+        advice = RESUMES if output else "With -o, a run resumes where it stopped."
+        raise RunStoppedError(f"{error} {advice}") from None
     except KeyboardInterrupt:
-        say("interrupted. The same command resumes.")
+        if output:
+            report(f"interrupted. {RESUMES}")
         raise
 
 
-def bad_rows(tally: Counter[str], output: Path | None) -> str:
-    """The end of a summary."""
+def summarize_errors(tally: Counter[str], output: Path | None) -> str:
+    """Write the end of a run's summary, which is empty if no row was bad."""
     if not tally[BAD]:
         return ""
     unwritten = f" {output} was not written." if output and tally[BAD] == tally.total() else ""

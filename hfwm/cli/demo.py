@@ -1,4 +1,4 @@
-"""`hfwm demo`"""
+"""`hfwm demo`: one prompt, answered without and with a watermark."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from rich.panel import Panel
 from typer import Argument, Option
 
 import hfwm
-from hfwm.cli import sampling
+from hfwm.cli import options
 from hfwm.cli.streams import console
 from hfwm.results import terminal
 
@@ -16,9 +16,9 @@ MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 def demo(
     prompt: Annotated[str, Argument(show_default=False)] = PROMPT,
-    model: sampling.Model = MODEL,
-    max_new_tokens: sampling.MaxNewTokens = 200,
-    seed: Annotated[int | None, Option(help="Fixes the draws. The key is always new.")] = None,
+    model: options.Model = MODEL,
+    max_new_tokens: options.MaxNewTokens = 200,
+    seed: Annotated[int | None, Option(help="Fixes the samples. The key is always new.")] = None,
 ) -> None:
     """Answer a prompt without and with a watermark, under a throwaway key, and check both."""
     import torch
@@ -29,22 +29,24 @@ def demo(
 
     out = console()
     out.print(terminal.printable(f"Model:  {model}\nPrompt: {prompt}"))
-    tokenizer, writer = open_tokenizer(model), open_model(model)
+    tokenizer, generating_model = open_tokenizer(model), open_model(model)
     wm = hfwm.TextSeal(hfwm.new_key())
     detector = hfwm.Detector(wm, tokenizer)
-    reading = (
-        None if writer.config.is_encoder_decoder else hfwm.Detector(wm, tokenizer, model=writer)
+    with_reader = (
+        None
+        if generating_model.config.is_encoder_decoder
+        else hfwm.Detector(wm, tokenizer, model=generating_model)
     )
     settings = {"max_new_tokens": max_new_tokens, "temperature": 0.8, "top_p": 0.95}
-    for title, mark in (("Without the watermark", None), ("With TextSeal", wm)):
-        with out.status(f"{title}: writing"):
+    for title, watermark in (("Without the watermark", None), ("With TextSeal", wm)):
+        with out.status(f"{title}: generating"):
             torch.manual_seed(torch.seed() if seed is None else seed)
-            [text] = answers(writer, tokenizer, [prompt], mark, **settings)
+            [text] = answers(generating_model, tokenizer, [prompt], watermark, **settings)
         result = detector.detect(text)
         out.print(Panel(terminal.coloured(text, result), title=title), soft_wrap=False)
         out.print("From the text alone:", terminal.verdict_line(result))
-        if reading:
-            out.print("Read with the model:", terminal.verdict_line(reading.detect(text)))
+        if with_reader:
+            out.print("Read with the model:", terminal.verdict_line(with_reader.detect(text)))
         out.print()
     out.print(terminal.legend())
     out.print("p is the chance that text written without the key scores this high.")

@@ -1,4 +1,4 @@
-"""`hfwm evaluate`"""
+"""`hfwm evaluate`: a report that compares watermarks."""
 
 import shlex
 from pathlib import Path
@@ -7,10 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import hfwm
-from hfwm.cli import sampling
-from hfwm.cli.keygen import new_watermark
-from hfwm.corpus import read_texts
-from hfwm.corpus.prompts import read_prompts
+from hfwm.cli import options
+from hfwm.secrecy import mentions_key
 
 USUAL_SCHEMES = ["textseal", "synthid", "kirchenbauer"]
 
@@ -19,7 +17,7 @@ def evaluate(
     prompts: Annotated[
         Path, Argument(help="A text file with a prompt on each line, or a table of prompts.")
     ],
-    model: sampling.Model,
+    model: options.Model,
     watermarks: Annotated[
         list[Path] | None, Option("--watermark", "-w", help="A watermark file. Repeatable.")
     ] = None,
@@ -42,10 +40,10 @@ def evaluate(
     text_column: str = "text",
     limit: Annotated[int | None, Option(min=1, help="Use only the first prompts.")] = None,
     samples: Annotated[int, Option(min=1, help="Answers to each prompt.")] = 2,
-    max_new_tokens: sampling.MaxNewTokens = 200,
-    temperature: sampling.Temperature = 0.7,
-    top_k: sampling.TopK = 50,
-    top_p: sampling.TopP = 0.9,
+    max_new_tokens: options.MaxNewTokens = 200,
+    temperature: options.Temperature = 0.7,
+    top_k: options.TopK = 50,
+    top_p: options.TopP = 0.9,
     fpr: float = 1e-3,
     reader: Annotated[str | None, Option(help="A model for the detector to read with.")] = None,
     judge: Annotated[str | None, Option(help="A model to measure perplexity with.")] = None,
@@ -55,18 +53,23 @@ def evaluate(
     progress: bool = True,
 ) -> None:
     """Compare watermarks on a model: detection, false positives, quality, speed and edits."""
+    from hfwm.cli.watermarks import WatermarkFiles, new_watermark
+    from hfwm.corpus.reading import read_prompts, read_texts
     from hfwm.evaluation.report import check_destination
 
     destinations = [check_destination(path) for path in outputs or ()]
-    marks = [hfwm.load(path) for path in watermarks or ()]
-    for scheme in schemes or ([] if marks else USUAL_SCHEMES):
+    saved = WatermarkFiles(watermarks or ())
+    if mentions_key(str(seed), saved.keys):
+        raise ValueError("--seed is saved in the report, so it must not be a watermark's key.")
+    compared = list(saved.watermarks)
+    for scheme in schemes or ([] if compared else USUAL_SCHEMES):
         name, *settings = shlex.split(scheme) or [""]
-        marks.append(new_watermark(name, settings))
+        compared.append(new_watermark(name, settings))
     report = hfwm.evaluate(
         model,
         model,
-        marks,
-        read_prompts(prompts, prompt_column, limit),
+        compared,
+        read_prompts(prompts, prompt_column, limit, saved.keys),
         human_texts=list(read_texts(human or (), text_column)),
         samples=samples,
         max_new_tokens=max_new_tokens,

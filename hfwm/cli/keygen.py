@@ -1,12 +1,10 @@
-"""`hfwm keygen`"""
+"""`hfwm keygen`: a new watermark file."""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-import hfwm
 from hfwm.cli.streams import console
 
 
@@ -20,7 +18,7 @@ def keygen(
         ),
     ] = "textseal",
     tokenizer: Annotated[
-        str | None, Option(help="The writer's tokenizer, so that detection need not be told.")
+        str | None, Option(help="The generating model's tokenizer, for detection to use.")
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -31,31 +29,9 @@ def keygen(
     ] = False,
 ) -> None:
     """Make a new secret key, and save it with its scheme as a watermark file."""
+    from hfwm.cli.watermarks import new_watermark
+
     wm = new_watermark(scheme, settings or [])
     wm.save(output, tokenizer, overwrite=overwrite)
     what = f"{type(wm).__name__}, key {wm.fingerprint}"
     console().print(f"Wrote {output}: {what}. Keep it secret, and back it up.")
-
-
-def new_watermark(scheme: str, settings: list[str]) -> Any:
-    """The scheme of that name, with a new key and these NAME=VALUE parameters."""
-    from hfwm.schemes import SCHEMES, KSemStamp
-
-    kinds: list[Any] = [*SCHEMES, KSemStamp]
-    by_name = {kind.name: kind for kind in kinds}
-    kind = by_name.get(scheme.lower().replace("-", "").replace("_", ""))
-    if kind is None:
-        raise ValueError(f"Unknown scheme {scheme!r}. Choose from: {', '.join(by_name)}.")
-    parameters = dict(map(_parse_setting, settings))
-    known = kind(hfwm.new_key()).parameters
-    if unknown := parameters.keys() - known.keys():
-        raise ValueError(f"{kind.__name__} has no {min(unknown)!r}. It has: {', '.join(known)}.")
-    return kind(hfwm.new_key(), **parameters)
-
-
-def _parse_setting(setting: str) -> tuple[str, Any]:
-    name, _, value = setting.partition("=")
-    try:
-        return name, json.loads(value)
-    except ValueError:
-        return name, value

@@ -1,4 +1,4 @@
-"""`hfwm microscope`"""
+"""`hfwm microscope`: a page that shows what each watermark does."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,14 +6,14 @@ from typing import Annotated
 from typer import Option
 
 import hfwm
-from hfwm.cli.sampling import MODEL_HELP
+from hfwm.cli.options import MODEL_HELP
 
 
 def microscope(
     model: Annotated[str | None, Option(help=MODEL_HELP)] = None,
     centroids: Annotated[Path | None, Option(help="A centroid file for k-SemStamp.")] = None,
     port: Annotated[
-        int | None, Option(min=1, max=65535, help="Else the first free from 7860.")
+        int | None, Option(min=1, max=65535, help="Default: the first free from 7860.")
     ] = None,
     browser: Annotated[bool, Option(help="Open the page in your browser.")] = True,
 ) -> None:

@@ -1,23 +1,38 @@
-"""Writing to the user's terminal."""
+"""Writes to the user's terminal."""
 
+import io
 import sys
-from typing import Any
+from typing import Literal, cast
 
 from rich.console import Console
 
 from hfwm.results.terminal import printable
+from hfwm.secrecy import hide_keys
+
+_ColorSystem = Literal["auto", "standard", "256", "truecolor", "windows"] | None
 
 
-def console(**settings: Any) -> Console:
-    return Console(highlight=False, markup=False, emoji=False, soft_wrap=True, **settings)
+def console(color_system: str | None = "auto", file: io.StringIO | None = None) -> Console:
+    """Make a console that prints text as it is, to standard output or to `file`."""
+    return Console(
+        file=file,
+        color_system=cast(_ColorSystem, color_system),
+        force_terminal=bool(color_system) if file else None,
+        highlight=False,
+        markup=False,
+        emoji=False,
+        soft_wrap=True,
+    )
 
 
-def say(message: str) -> None:
+def report(message: str) -> None:
+    """Print a line on standard error."""
     print(printable(f"hfwm: {message}"), file=sys.stderr)
 
 
-def complain(error: Exception) -> None:
+def report_error(error: Exception) -> None:
+    """Print an exception as a line. It may be a library's, which quotes whatever it was given."""
     message = str(error) or type(error).__name__
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    say(f"error: {message}")
+    report(f"error: {hide_keys(message)}")

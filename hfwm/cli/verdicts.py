@@ -8,44 +8,53 @@ from functools import cache
 from rich.console import Console
 
 from hfwm.cli.streams import console
-from hfwm.corpus.detect_job import Detect
-from hfwm.corpus.formats import JsonLines, Record
+from hfwm.corpus.formats import Record, ResultFormat
 from hfwm.corpus.output import BAD
-from hfwm.corpus.rows import Row, place
+from hfwm.corpus.tasks import DetectTask
 from hfwm.results import terminal
 from hfwm.results.detection import Detection
 
 
 @dataclass(frozen=True, kw_only=True)
-class Describe(Detect):
-    """The workers draw the lines, since only they hold the evidence that `show` needs."""
+class VerdictTask(DetectTask):
+    """Has the workers render each verdict, since only they hold the evidence that shades a text.
+
+    Attributes:
+        show: Whether to print the text too.
+        color_system: Rich's name for the colours of the user's terminal, if it has any.
+    """
 
     show: bool
-    colours: str | None
+    color_system: str | None
 
-    def record(self, row: Row, result: Detection) -> Record:
-        out, text = _console(self.colours), row.texts[0]
-        several = len(self.names) > 1 and result.is_watermarked
-        match = terminal.printable(f" by {self.names[result.watermark_index]}") if several else ""
+    def record(self, text: str, detection: Detection) -> Record:
+        """Return the verdict, with the `lines` to print for it."""
+        out, verdict = _capturing_console(self.color_system), terminal.verdict_line(detection)
+        if len(self.watermark_names) > 1 and detection.is_watermarked:
+            verdict += terminal.printable(f" by {self.watermark_names[detection.watermark_index]}")
         with out.capture() as lines:
-            out.print(terminal.verdict_line(result) + match)
-            for region in result.regions:
+            out.print(verdict)
+            for region in detection.regions:
                 words = text[region.start : region.start + 60].split()
                 opening, p = terminal.printable(" ".join(words)), terminal.format_p(region.log10_p)
                 out.print(f"  characters {region.start} to {region.end}, p = {p}: {opening}...")
-            if result.caveat and result.is_watermarked:
-                out.print(f"  {result.caveat}", style="dim")
+            if detection.caveat and detection.is_watermarked:
+                out.print(f"  {detection.caveat}", style="dim")
             if self.show:
-                out.print(terminal.coloured(text, result), terminal.legend(), sep="\n")
-        return {"verdict": result.verdict, "lines": lines.get()}
+                out.print(terminal.coloured(text, detection), terminal.legend(), sep="\n")
+        return {"verdict": detection.verdict, "lines": lines.get()}
 
 
-class Lines(JsonLines):
+class VerdictLines(ResultFormat):
+    """Prints the results of a `VerdictTask`."""
+
     def encode(self, records: list[Record]) -> bytes:
+        """Put each document's place before its verdict or its error."""
         return "".join(map(_lines, records)).encode()
 
 
-def summary(tally: Counter[str], fpr: float) -> str:
+def summarize(tally: Counter[str], fpr: float) -> str:
+    """Count the verdicts, beside the false positives that are to be expected."""
     checked = tally.total() - tally[BAD]
     expected = f"{checked * fpr:,.0f}" if checked * fpr >= 10 else f"{checked * fpr:.2g}"
     return (
@@ -56,11 +65,15 @@ def summary(tally: Counter[str], fpr: float) -> str:
 
 
 def _lines(record: Record) -> str:
-    name = place(record["file"], record["row"])
+    place = str(record["file"])
+    if record["row"] is not None:
+        place += f", row {record['row']}"
     if record["id"] is not None:
-        name += f" ({record['id']})"
-    name = "" if name == "-" else _one_line(f"{name}: ")
-    return name + (record.get("lines") or _one_line(f"error: {record['error']}") + "\n")
+        place += f" ({record['id']})"
+    prefix = "" if place == "-" else _one_line(f"{place}: ")
+    if record["error"]:
+        return prefix + _one_line(f"error: {record['error']}") + "\n"
+    return f"{prefix}{record['lines']}"
 
 
 def _one_line(text: str) -> str:
@@ -68,5 +81,5 @@ def _one_line(text: str) -> str:
 
 
 @cache
-def _console(colours: str | None) -> Console:
-    return console(file=io.StringIO(), color_system=colours, force_terminal=bool(colours))
+def _capturing_console(color_system: str | None) -> Console:
+    return console(color_system, io.StringIO())

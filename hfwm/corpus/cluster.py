@@ -1,19 +1,62 @@
-"""Works through batches on a Dask cluster. Every task carries the key."""
+"""Works through batches on a Dask cluster. The key travels with every batch."""
 
 import ipaddress
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
-from typing import Any
 from urllib.parse import urlsplit
 
-from hfwm.corpus.workers import Batch, Results, T, Work, in_order
-from hfwm.errors import require_extra
+from distributed import Client, KilledWorker, Security
+from distributed.comm import CommClosedError
+
+from hfwm.corpus.rows import Row
+from hfwm.corpus.workers import Batch, RunStoppedError, T, map_in_order
+
+_LOST = "The connection to the scheduler was lost."
 
 
-def private_address(address: str) -> str:
-    """The address with its protocol, if the key is safe on the way. No name is looked up."""
+def map_on_cluster(
+    work: Callable[[list[Row]], T], batches: Iterator[Batch], address: str
+) -> Generator[tuple[Batch, T], None, None]:
+    """Yield each batch with the result of `work` on its rows, from the scheduler at `address`.
+
+    Raises:
+        ValueError: If the key would not be safe on the cluster. Nothing has then been sent.
+        RunStoppedError: If the scheduler is lost, or one batch kills worker after worker.
+    """
+    with _connect(_private_address(address)) as client:
+        _check_versions(client)
+
+        def n_workers() -> int:
+            try:
+                threads = client.nthreads()
+            except OSError:
+                raise RunStoppedError(_LOST) from None
+            # A loopback address may lead to a cluster that spans machines. Workers come and go.
+            for member in (client.scheduler_info()["address"], *threads):
+                _private_address(member)
+            return max(2, sum(threads.values()))
+
+        def submit(rows: list[Row]) -> Future[T]:
+            # Unwrapped, each row would be searched for futures. A call that depends on nothing
+            # can be run again elsewhere if its worker dies.
+            return client.submit(partial(work, rows), pure=False)
+
+        n_workers()
+        try:
+            yield from map_in_order(submit, batches, n_workers)
+        except KilledWorker:
+            raise RunStoppedError(
+                "Several workers died on one batch. Check their memory."
+            ) from None
+        except (CancelledError, CommClosedError):
+            raise RunStoppedError(_LOST) from None
+
+
+def _private_address(address: str) -> str:
+    """Return the address with its protocol if the key is safe on the way. No name is looked up."""
     address = address if "://" in address else f"tcp://{address}"
     url = urlsplit(address)
     host = url.netloc.rpartition(":")[0].strip("[]")
@@ -28,30 +71,7 @@ def private_address(address: str) -> str:
     )
 
 
-def on_cluster(work: Work[T], batches: Iterator[Batch], address: str) -> Results[T]:
-    with _connect(private_address(address)) as client:
-        _check_versions(client)
-
-        def workers() -> int:
-            threads = client.nthreads()
-            # A loopback address may lead to a cluster that spans machines. Workers come and go.
-            for own in (client.scheduler_info()["address"], *threads):
-                private_address(own)
-            return max(2, sum(threads.values()))
-
-        def submit(rows: list[Any]) -> Any:
-            # Wrapped, or Dask would search each row for futures. A task that depends on nothing
-            # can be run again wherever its worker died.
-            return client.submit(partial(work, rows), pure=False)
-
-        workers()
-        yield from in_order(batches, submit, workers)
-
-
-def _connect(address: str) -> Any:
-    require_extra("dask", "distributed", "--scheduler")
-    from distributed import Client, Security
-
+def _connect(address: str) -> Client:
     security = Security(require_encryption=address.startswith("tls://"))
     if security.require_encryption and not (security.tls_ca_file and security.tls_client_cert):
         raise ValueError(
@@ -61,15 +81,15 @@ def _connect(address: str) -> Any:
     return Client(address, security=security, set_as_default=False)
 
 
-def _check_versions(client: Any) -> None:
-    """Where a task cannot be unpickled, Dask logs its bytes, and those hold the key."""
-    own = version("hf-watermark")
+def _check_versions(client: Client) -> None:
+    """Where a call cannot be unpickled, Dask logs its bytes, and those hold the key."""
+    expected = version("hf-watermark")
     try:
         found = {client.run_on_scheduler(version, "hf-watermark")}
         found |= set(client.run(version, "hf-watermark").values())
     except ImportError:
         found = set()
-    if found != {own}:
+    if found != {expected}:
         raise ValueError(
-            f"Install version {own} of hfwm, from a clone, on the scheduler and every worker."
+            f"Install version {expected} of hfwm, from a clone, on the scheduler and every worker."
         )

@@ -1,91 +1,170 @@
-"""Reads CSV as spreadsheets save it: any common separator, titles and empty rows."""
+"""The parser of CSV as spreadsheets save it: any common separator, titles and empty rows.
+
+The standard library splits the cells. Finding the header and going on after a stray quote are
+done here, because DuckDB and pyarrow lose the rows after an open quote, or misread them in
+silence.
+"""
 
 import csv
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, dropwhile, islice
-from typing import IO, Any
+from typing import IO, NamedTuple
 
-from hfwm.corpus.columns import Columns
-from hfwm.corpus.formats import PLACE, Csv
-from hfwm.corpus.header import find_header
-from hfwm.corpus.tables import HEAD, Table, checked, numbered_lines
-from hfwm.limits import MAX_ROW_LENGTH, MAX_ROW_LINES, TOO_LONG
+from hfwm.corpus.formats import PLACE_COLUMNS, Csv
+from hfwm.corpus.rows import Cells, Columns, MissingColumnError
+from hfwm.corpus.tables import HEAD_LINES
+from hfwm.corpus.text import Line, line_fault, read_lines
+from hfwm.limits import MAX_ROW_LENGTH, MAX_ROW_LINES, ROW_TOO_LONG
 
-HEAD_LENGTH = 1_000_000  # the characters in which the header is looked for
-Lines = Iterator[tuple[int, str]]
+SEPARATORS = ",;\t|"
+NO_SEPARATOR = "\x1f"  # For a lone column, whose commas may go unquoted.
+HEAD_LENGTH = 1_000_000  # The header is looked for in this many characters.
 
 
-def delimited(file: IO[bytes], columns: Columns) -> Table:
+class _Header(NamedTuple):
+    """A row near the top of a file, as one separator splits it."""
+
+    names: list[str]
+    separator: str = NO_SEPARATOR
+    has_spaces: bool = False  # Whether a space follows the separator, as when people type.
+    end: int = 0  # The index of the line after it.
+
+    @property
+    def filled(self) -> list[str]:
+        """The names that are not blank."""
+        return list(filter(str.strip, self.names))
+
+
+def parse_delimited(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
+    """Yield the wanted cells of each row below the header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_LENGTH))
-    lines = dropwhile(lambda line: line[1].isspace(), numbered_lines(file))
-    head = list(_head(lines))
-    header, dialect, end = find_header([line[:HEAD_LENGTH] for _, line in head], columns)
-    if not header:
+    header, lines = _read_header(read_lines(file), columns)
+    if not (names := header.names):
         return
-    places = [header.index(name) if name in header else None for name in columns.among(header)]
-    needed = max(filter(None, places), default=0) + 1
-    is_our_output = header[: len(PLACE)] == list(PLACE)
-    for number, cells in _cells(chain(head[end:], lines), dialect):
+    indices = [names.index(name) if name in names else None for name in columns.find(names)]
+    n_needed = max(filter(None, indices), default=0) + 1
+    is_our_output = names[: len(PLACE_COLUMNS)] == list(PLACE_COLUMNS)
+    for number, cells in _split_rows(lines, header):
         if isinstance(cells, str):
-            yield f"line {number}: {cells}"
+            yield ValueError(f"line {number}: {cells}")
         elif not any(map(str.strip, cells)):
             continue
-        elif len(cells) < needed or any(map(str.strip, cells[len(header) :])):
-            yield f"line {number}: {len(cells)} cells, where the header has {len(header)}"
+        elif len(cells) < n_needed or any(map(str.strip, cells[len(names) :])):
+            counts = f"{len(cells)} cells, where the header has {len(names)}"
+            yield ValueError(f"line {number}: {counts}")
         else:
             values = Csv.decode(cells) if is_our_output else cells
-            id_, *texts = (None if place is None else values[place] for place in places)
+            id_, *texts = (None if index is None else values[index] for index in indices)
             yield [id_ or None, *texts]
 
 
-def _head(lines: Lines) -> Lines:
-    length = 0
-    for line in islice(lines, HEAD):
-        yield line
+def _read_header(lines: Iterator[Line], columns: Columns) -> tuple[_Header, Iterator[Line]]:
+    """Return the header, and the lines below it."""
+    head, length = [], 0
+    for line in islice(dropwhile(lambda line: line[1].isspace(), lines), HEAD_LINES):
+        head.append(line)
         if (length := length + len(line[1])) > HEAD_LENGTH:
+            break
+    header = _find_header([text[:HEAD_LENGTH] for _, text in head], columns)
+    if head and header.end in (0, len(head)):
+        # The search failed or ended on the last line, which it may have seen only a part of.
+        number, text = head[-1]
+        if len(text) > MAX_ROW_LENGTH:
+            raise ValueError(f"line {number}: {ROW_TOO_LONG}")
+        if len(text) > HEAD_LENGTH and len(head) in (1, header.end):
+            raise MissingColumnError(f"no header within the limit of {HEAD_LENGTH:,} characters.")
+    return header, chain(head[header.end :], lines)
+
+
+def _find_header(lines: list[str], columns: Columns) -> _Header:
+    """Find the first row that names the columns or, for the error to list, the widest row."""
+    widest: dict[str, list[str]] = {separator: [] for separator in SEPARATORS}
+    for start, line in enumerate(lines):
+        splits = {separator: _split_at(lines, start, separator) for separator in SEPARATORS}
+        may_be_data = any(len(splits[each].names) == len(widest[each]) > 1 for each in SEPARATORS)
+        for separator, row in splits.items():
+            # Split at its commas, a row of data may list "images, text, sound".
+            if may_be_data and len(row.names) != len(_split_at(lines, row.end, separator).names):
+                continue
+            # pandas leaves its index column unnamed, and that tab must not pass for a space.
+            if len(row.names) == 1 < len(splits["\t"].names):
+                continue
+            # A header is wider than a title above it. A row of data that says "text" is not.
+            width, width_above = len(row.filled), len(widest[separator])
+            if (width > width_above or width == 1 == width_above) and columns.are_among(row.names):
+                if width == 1:
+                    _refuse_second_header(lines[row.end :], columns)
+                return row
+            widest[separator] = max(widest[separator], row.filled, key=len)
+        if line.count('"') % 2:
+            break  # A text of several lines has begun, and it may quote another table.
+    return _Header(max(widest.values(), key=len))
+
+
+def _split_at(lines: list[str], start: int, separator: str) -> _Header:
+    rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        names, end = next(rows, []), start + rows.line_num
+    except csv.Error:
+        names, end = lines[start].strip().split(separator), start + 1
+    separator = separator if len(names) > 1 else NO_SEPARATOR
+    unquoted = re.sub('"[^"]*"', '""', "".join(lines[start:end]))
+    return _Header(names, separator, separator + " " in unquoted, end)
+
+
+def _refuse_second_header(below: list[str], columns: Columns) -> None:
+    """A line that says only "Text" may be the title of a wider table."""
+    for start in range(len(below)):
+        splits = [_split_at(below, start, separator).filled for separator in SEPARATORS]
+        if any(len(names) > 1 and columns.are_among(names) for names in splits):
+            raise ValueError(
+                "two lines in a row could each be the header. Delete the first if it is a title, "
+                "or quote the second if it is a text."
+            )
+        if all(splits):
             return
 
 
-def _cells(lines: Lines, dialect: dict[str, Any]) -> Iterator[tuple[int, list[str] | str]]:
-    """Each row's first line, and its cells or its fault."""
-    taken: list[tuple[int, str]] = []
-    again: deque[tuple[int, str]] = deque()
-    read_twice = length = 0
+def _split_rows(lines: Iterator[Line], header: _Header) -> Iterator[tuple[int, list[str] | str]]:
+    """Yield the number of each row's first line, with its cells or its fault."""
+    row: list[Line] = []
+    retried: deque[Line] = deque()
+    retried_up_to = 0
 
-    def next_line() -> tuple[int, str] | None:
-        return again.popleft() if again else next(lines, None)
+    def next_line() -> Line | None:
+        return retried.popleft() if retried else next(lines, None)
 
-    def feed() -> Iterator[str]:
-        nonlocal length
+    def feed() -> Iterable[str]:
+        length = 0
         while line := next_line():
-            taken.append(line)
-            if (length := length + len(line[1])) > MAX_ROW_LENGTH or len(taken) > MAX_ROW_LINES:
+            length = len(line[1]) + (length if row else 0)
+            row.append(line)
+            if length > MAX_ROW_LENGTH or len(row) > MAX_ROW_LINES:
                 raise OverflowError
             yield line[1]
 
     while True:
         try:
-            for cells in csv.reader(feed(), strict=True, **dialect):
-                try:
-                    checked("".join(cells))
-                    yield taken[0][0], cells
-                except ValueError as error:
-                    yield taken[0][0], str(error)
-                taken, length = [], 0
+            for cells in csv.reader(
+                feed(), delimiter=header.separator, skipinitialspace=header.has_spaces, strict=True
+            ):
+                yield row[0][0], line_fault("".join(cells)) or cells
+                row.clear()
             return
         except OverflowError:
-            (last, text), problem = taken[-1], TOO_LONG
+            first, (last, text), fault = row[0][0], row[-1], ROW_TOO_LONG
             # The rest of the cell must not pass for rows. A line that was cut is taken to end it.
-            quotes = sum(own.count('"') for _, own in taken) if len(text) <= MAX_ROW_LENGTH else 0
+            quotes = sum(part.count('"') for _, part in row) if len(text) <= MAX_ROW_LENGTH else 0
             while quotes % 2 and (line := next_line()):
                 last, quotes = line[0], quotes + line[1].count('"')
         except csv.Error as error:
-            last, problem = taken[-1][0], f"a stray quote ({error})."
-            # An open quote swallows the rows after it. One more try for them keeps the work linear.
-            if taken[0][0] > read_twice:
-                again.extendleft(reversed(taken[1:]))
-                read_twice, last = last - 1, taken[0][0]
-        first = taken[0][0]
-        yield first, problem + (f" The row ends on line {last}." if last > first else "")
-        taken, length = [], 0
+            first, last, fault = row[0][0], row[-1][0], f"a stray quote ({error})."
+            # An open quote has swallowed the rows after it, so they are read again. Doing that
+            # only once for each line keeps the time linear.
+            if first > retried_up_to:
+                retried.extendleft(reversed(row[1:]))
+                retried_up_to, last = last - 1, first
+        yield first, fault + (f" The row ends on line {last}." if last > first else "")
+        row.clear()

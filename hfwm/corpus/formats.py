@@ -1,132 +1,154 @@
-"""Result files. Workers encode batches, whose bytes need only be laid end to end."""
+"""The formats of results. Workers encode the batches, and those are joined when the run ends."""
 
 import csv
 import gzip
 import io
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-Record = dict[str, Any]
-# The fields with which every row begins.
-PLACE = {"file": "string", "row": "int64", "id": "string", "error": "string"}
-# A spreadsheet would run such text. One that has its own ' gets another, so that it reads back.
-FORMULA = re.compile(r"'*\s*[=+@-]")
-_encode = json.JSONEncoder(check_circular=False).encode
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
+
+# The result for one row, by field.
+Record = dict[str, object]
+# The fields with which every result begins, and Arrow's names for their types.
+PLACE_COLUMNS = {"file": "string", "row": "int64", "id": "string", "error": "string"}
+ROW_GROUP_BYTES = 2**23
+# A spreadsheet would run such text. One that has a ' already gets another, so that it reads back.
+_FORMULA = re.compile(r"'*\s*[=+@-]")
+_to_json = json.JSONEncoder(check_circular=False).encode
 
 
-@dataclass(frozen=True)
-class JsonLines:
-    # The type of each column, by Arrow's name for it.
-    columns: Mapping[str, str]
+class ResultFormat(ABC):
+    """A way to write results.
 
-    def header(self) -> bytes:
-        return b""
+    Args:
+        columns: The fields that follow `PLACE_COLUMNS`, with their types. In a table, a column
+            `details` takes all the fields that have no column.
+    """
+
+    def __init__(self, columns: Mapping[str, str]) -> None:
+        self.columns = {**PLACE_COLUMNS, **columns}
+
+    @abstractmethod
+    def encode(self, records: list[Record]) -> bytes:
+        """Encode one batch, as bytes that can be laid end to end with those of the next."""
+
+    def join(self, parts: Iterable[bytes], file: IO[bytes]) -> None:
+        """Write the whole file. Each part is some encoded batches, and may be read repeatedly."""
+        file.writelines(parts)
+
+    def _by_column(self, records: list[Record]) -> dict[str, list[object]]:
+        table = {name: [record.get(name) for record in records] for name in self.columns}
+        if "details" in table:
+            rest = ({k: v for k, v in record.items() if k not in table} for record in records)
+            table["details"] = [fields or None for fields in rest]
+        for name, arrow_type in self.columns.items():
+            if arrow_type == "string":
+                table[name] = list(map(_flatten, table[name]))
+        return table
+
+
+class JsonLines(ResultFormat):
+    """One JSON object on each line."""
 
     def encode(self, records: list[Record]) -> bytes:
-        return "".join([_encode(record) + "\n" for record in records]).encode()
-
-    def finish(self, batches: Path) -> Path:
-        """The finished file, given the header and all the batches."""
-        return batches
+        """Encode every field of each record."""
+        return "".join([_to_json(record) + "\n" for record in records]).encode()
 
 
 class GzippedJsonLines(JsonLines):
+    """JSON Lines, compressed."""
+
     def encode(self, records: list[Record]) -> bytes:
+        """Compress the batch by itself. Joined gzip files are a gzip file."""
         return gzip.compress(super().encode(records), 6, mtime=0)
 
 
-class Csv(JsonLines):
-    def header(self) -> bytes:
-        # Excel takes a file for UTF-8 only if it begins with a byte-order mark.
-        return ",".join(self.columns).encode("utf-8-sig") + b"\r\n"
+class Csv(ResultFormat):
+    """CSV that a spreadsheet can open without running any text as a formula."""
 
     def encode(self, records: list[Record]) -> bytes:
+        """Encode the rows, without a header."""
         text = io.StringIO()
-        rows = zip(*_by_column(records, self.columns).values(), strict=True)
-        csv.writer(text).writerows([map(_no_formula, row) for row in rows])
+        rows = zip(*self._by_column(records).values(), strict=True)
+        csv.writer(text).writerows([map(_guard_formula, row) for row in rows])
         return text.getvalue().encode()
+
+    def join(self, parts: Iterable[bytes], file: IO[bytes]) -> None:
+        """Write the header first, with the byte-order mark that tells Excel it is UTF-8."""
+        file.write(",".join(self.columns).encode("utf-8-sig") + b"\r\n")
+        file.writelines(parts)
 
     @staticmethod
     def decode(cells: list[str]) -> list[str | None]:
-        """A row as it was before `encode`. CSV has no null, but a bad row's empty cells were."""
-        is_bad = dict(zip(PLACE, cells, strict=False)).get("error")
-        texts = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
+        """Undo `encode` for one row. CSV has no null, but a bad row's empty cells were null."""
+        is_bad = dict(zip(PLACE_COLUMNS, cells, strict=False)).get("error")
+        texts = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
         return [None if is_bad and not text else text for text in texts]
 
 
-class Parquet(JsonLines):
-    """A Parquet file cannot be added to, so until the end the batches form an Arrow stream."""
-
-    ROW_GROUP_BYTES = 2**23
-
-    def header(self) -> bytes:
-        return self._schema().serialize().to_pybytes()
+class Parquet(ResultFormat):
+    """Parquet, whose ids are integers if all were, and otherwise strings."""
 
     def encode(self, records: list[Record]) -> bytes:
-        import pyarrow as pa
+        """Encode an Arrow batch with the ids in both types, since later ids decide the type."""
+        table = self._by_column(records)
+        ids = table["id"]
+        table["id"] = [None if id_ is None else str(id_) for id_ in ids]
+        table["integer_id"] = [i if type(i) is int and abs(i) < 2**63 else None for i in ids]
+        return pa.record_batch(table, self._batch_schema()).serialize().to_pybytes()
 
-        columns = _by_column(records, self.columns)
-        ids = columns["id"]
-        columns["id"] = [None if id_ is None else str(id_) for id_ in ids]
-        columns["integer_id"] = [i if type(i) is int and abs(i) < 2**63 else None for i in ids]
-        return pa.record_batch(columns, self._schema()).serialize().to_pybytes()
-
-    def finish(self, batches: Path) -> Path:
-        import pyarrow as pa
-        from pyarrow.parquet import ParquetWriter
-
-        with pa.ipc.open_stream(pa.OSFile(str(batches))) as stream:
-            integers = all(b["id"].null_count == b["integer_id"].null_count for b in stream)
-        types = {**self.columns, "id": "int64" if integers else "string"}
-        schema, path = pa.schema(types.items()), batches.with_suffix(".parquet")
-        names = ["integer_id" if name == "id" and integers else name for name in types]
-        with pa.OSFile(str(batches)) as file, ParquetWriter(path, schema) as writer:
+    def join(self, parts: Iterable[bytes], file: IO[bytes]) -> None:
+        """Choose the ids' type, and gather the batches into row groups."""
+        integers = all(b["id"].null_count == b["integer_id"].null_count for b in self._read(parts))
+        schema = pa.schema({**self.columns, "id": "int64" if integers else "string"}.items())
+        names = ["integer_id" if name == "id" and integers else name for name in self.columns]
+        with ParquetWriter(file, schema) as writer:
             group, size = [], 0
-            for batch in pa.ipc.open_stream(file):
+            for batch in self._read(parts):
                 group.append(batch.select(names).rename_columns(schema.names))
-                if (size := size + batch.nbytes) >= self.ROW_GROUP_BYTES:
+                if (size := size + batch.nbytes) >= ROW_GROUP_BYTES:
                     writer.write_table(pa.Table.from_batches(group))
                     group, size = [], 0
             writer.write_table(pa.Table.from_batches(group, schema))
-        return path
 
-    def _schema(self) -> Any:
-        import pyarrow as pa
-
+    def _batch_schema(self) -> pa.Schema:
         return pa.schema([*self.columns.items(), ("integer_id", "int64")])
 
+    def _read(self, parts: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+        schema = self._batch_schema()
+        for part in parts:
+            for message in pa.ipc.MessageReader.open_stream(part):
+                yield pa.ipc.read_record_batch(message, schema)
 
-FORMATS = {".jsonl": JsonLines, ".jsonl.gz": GzippedJsonLines, ".csv": Csv, ".parquet": Parquet}
+
+FORMATS: Mapping[str, type[ResultFormat]] = {
+    ".jsonl": JsonLines,
+    ".jsonl.gz": GzippedJsonLines,
+    ".csv": Csv,
+    ".parquet": Parquet,
+}
 
 
-def format_of(path: Path) -> type[JsonLines]:
-    for suffix, kind in FORMATS.items():
+def format_of(path: Path) -> type[ResultFormat]:
+    """Choose the format by the file's name, or raise ValueError."""
+    for suffix, format_class in FORMATS.items():
         if path.name.lower().endswith(suffix):
-            return kind
+            return format_class
     raise ValueError(f"{path}: the output's name must end in one of {', '.join(FORMATS)}.")
 
 
-def _by_column(records: list[Record], columns: Mapping[str, str]) -> dict[str, list[Any]]:
-    """Flat values. The column `details`, if there is one, takes the fields that have none."""
-    table = {name: [record.get(name) for record in records] for name in columns}
-    if "details" in columns:
-        rest = ({k: v for k, v in record.items() if k not in columns} for record in records)
-        table["details"] = [fields or None for fields in rest]
-    for name, kind in columns.items():
-        if kind == "string":
-            table[name] = list(map(_flat, table[name]))
-    return table
-
-
-def _flat(value: Any) -> Any:
+def _flatten(value: object) -> object:
     if isinstance(value, str):
+        # JSON can hold half of a surrogate pair, and UTF-8 cannot.
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
-    return _encode(value) if isinstance(value, list | dict) else value
+    return _to_json(value) if isinstance(value, list | dict) else value
 
 
-def _no_formula(value: Any) -> Any:
-    return "'" + value if isinstance(value, str) and FORMULA.match(value) else value
+def _guard_formula(value: object) -> object:
+    return "'" + value if isinstance(value, str) and _FORMULA.match(value) else value

@@ -1,51 +1,148 @@
-"""A result file that appears only when it is whole, and that a later run can go on with."""
+"""Where results go: standard output, or a file that appears only when it is whole."""
 
 import json
 import os
-import shutil
+import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
-from hfwm.corpus.formats import JsonLines
+from filelock import FileLock, Timeout
+
+from hfwm.corpus.formats import ResultFormat
 from hfwm.corpus.reading import STDIN
+from hfwm.corpus.workers import RunStoppedError
 
-CHECKPOINT_SECONDS = 1.0
-BAD = "bad"  # the tally's name for rows with an error
+SECONDS_PER_PART = 1.0
+BAD = "bad"  # The outcome of a row with an error.
+_WORK_FILE = re.compile(r"\d+\.part|draft|lock")
 
 
 class Checkpoint(NamedTuple):
-    batches: int = 0
-    # Of the settings and all the rows so far, so that two different runs are never joined.
+    """How far a run has come.
+
+    Attributes:
+        n_batches: How many batches are finished.
+        digest: A hash of the settings and those batches, so that two runs are never mixed.
+        tally: How many rows had each outcome.
+    """
+
+    n_batches: int = 0
     digest: str = ""
-    tally: dict[str, int] = {}  # noqa: RUF012
-    size: int = 0
+    tally: Mapping[str, int] = {}
+
+
+class StandardOutput:
+    """Prints each batch as it comes. Such a run cannot be resumed."""
+
+    checkpoint = Checkpoint()
+
+    def add(self, data: bytes, checkpoint: Checkpoint) -> None:
+        """Print an encoded batch."""
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+class Parts:
+    """The finished batches of a run, in numbered files. Iterating yields each file's batches.
+
+    A part is a zip file, for its checksum, of about a second's batches and the checkpoint after
+    them. It is renamed into place once it is whole, so a crash never leaves half of one.
+
+    Raises:
+        ValueError: If the parts of an earlier run are damaged.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.checkpoint = folder, Checkpoint()
+        self.n_saved, self._saved_at = sum(1 for _ in folder.glob("*.part")), 0.0
+        self._unsaved: list[tuple[bytes, Checkpoint]] = []
+        try:
+            for number in range(self.n_saved):
+                self._read(number, "batches")
+                self.checkpoint = Checkpoint(*json.loads(self._read(number, "checkpoint")))
+        except (BadZipFile, FileNotFoundError, KeyError):
+            raise ValueError(f"{folder} is damaged. Delete it to start anew.") from None
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (self._read(number, "batches") for number in range(self.n_saved))
+
+    def add(self, data: bytes, checkpoint: Checkpoint) -> None:
+        """Take the next encoded batch, and save a part if one is due."""
+        self._unsaved.append((data, checkpoint))
+        if time.monotonic() - self._saved_at >= SECONDS_PER_PART:
+            self.save()
+
+    def save(self) -> None:
+        """Save the batches since the last part as a new one."""
+        if not self._unsaved:
+            return
+        checkpoint = self._unsaved[-1][1]
+        with _writing_to(self.folder):
+            with _synced(self.folder / "draft") as file, ZipFile(file, "w") as part:
+                part.writestr("batches", b"".join(data for data, _ in self._unsaved))
+                part.writestr("checkpoint", json.dumps(checkpoint))
+            (self.folder / "draft").replace(self.folder / f"{self.n_saved}.part")
+        self.n_saved, self.checkpoint, self._unsaved = self.n_saved + 1, checkpoint, []
+        self._saved_at = time.monotonic()
+
+    def _read(self, number: int, member: str) -> bytes:
+        with ZipFile(self.folder / f"{number}.part") as part:
+            return part.read(member)
+
+
+@contextmanager
+def open_parts(output: Path, output_format: ResultFormat, overwrite: bool) -> Iterator[Parts]:
+    """Start or resume the parts of `output`, and join them into it if the block ends normally.
+
+    Raises:
+        ValueError: If another run is writing `output`, or if it exists without `overwrite`.
+        RunStoppedError: If a write fails.
+    """
+    with _locked_work_folder(output) as folder:
+        # Another run may have ended since the command first looked.
+        check_output(output, [], overwrite)
+        parts = Parts(folder)
+        try:
+            yield parts
+        finally:
+            parts.save()
+        # A mistyped input or column must not replace good results with its error.
+        if set(parts.checkpoint.tally) != {BAD}:
+            with _writing_to(output):
+                with _synced(folder / "draft") as file:
+                    output_format.join(parts, file)
+                _publish(folder / "draft", output, overwrite)
+        for path in folder.glob("*.part"):
+            path.unlink()
 
 
 def work_folder(output: Path) -> Path:
+    """Name the folder that holds the parts of `output`."""
     return output.with_name(output.name + ".partial")
 
 
 def check_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
-    """Refuse an output that would cost the user a file."""
+    """Raise ValueError for an output that has no folder, or that would cost the user a file."""
     if not output.parent.is_dir():
         raise ValueError(f"The folder {output.parent} does not exist.")
     if output.is_dir():
         raise ValueError(f"{output} is a folder.")
     for path in inputs:
-        if output.exists() and _holds(path, output):
+        if output.exists() and _is_read_from(path, output):
             raise ValueError(f"{output} is an input, and is never overwritten. Choose another -o.")
         if path.resolve().is_relative_to(work_folder(output).resolve()):
             raise ValueError(f"{path} is in the way of {output}. Choose another -o.")
-    if output.exists() and not overwrite:
+    if os.path.lexists(output) and not overwrite:
         raise ValueError(f"{output} exists. Pass --overwrite to replace it.")
 
 
-def _holds(source: Path, file: Path) -> bool:
+def _is_read_from(source: Path, file: Path) -> bool:
     with suppress(OSError):
         if source == STDIN:
             return os.path.samestat(os.fstat(sys.stdin.fileno()), file.stat())
@@ -54,63 +151,62 @@ def _holds(source: Path, file: Path) -> bool:
     return False
 
 
-class Journal:
-    """The batches so far, and a checkpoint that says how many of their bytes to trust."""
-
-    def __init__(self, folder: Path, file: IO[bytes], header: bytes) -> None:
-        self.folder, self.file, self.saved_at = folder, file, 0.0
-        self.state, path = Checkpoint(), folder / "checkpoint.json"
-        try:
-            if path.exists():
-                self.state = Checkpoint(**json.loads(path.read_bytes()))
-            if file.seek(0, os.SEEK_END) < self.state.size:
-                raise ValueError("rows are missing")
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{folder} is damaged ({error}). Delete it to start anew.") from None
-        file.seek(file.truncate(self.state.size))
-        if not self.state.batches:
-            file.write(header)
-
-    def append(self, data: bytes, state: Checkpoint) -> None:
-        self.file.write(data)
-        self.state = state._replace(size=self.file.tell())
-        if time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS:
-            self.save()
-
-    def save(self) -> None:
-        self.file.flush()
-        os.fsync(self.file.fileno())
-        new = self.folder / "checkpoint.new"
-        new.write_text(json.dumps(self.state._asdict()))
-        new.replace(new.with_suffix(".json"))
-        self.saved_at = time.monotonic()
-
-
 @contextmanager
-def open_journal(output: Path, kind: JsonLines) -> Iterator[Journal]:
-    from filelock import FileLock, Timeout
-
+def _locked_work_folder(output: Path) -> Iterator[Path]:
+    """Keep other runs out of the folder, and remove it afterwards unless it has parts."""
     folder = work_folder(output)
     folder.mkdir(exist_ok=True)
-    if any(path.stem not in ("batches", "checkpoint", "lock") for path in folder.iterdir()):
-        raise ValueError(f"{folder} holds other files, and {output} needs it. Choose another -o.")
+    if not all(_WORK_FILE.fullmatch(path.name) for path in folder.iterdir()):
+        raise ValueError(f"{folder} holds other files. Move it away, or choose another -o.")
     try:
         lock = FileLock(folder / "lock").acquire(timeout=0)
     except Timeout:
         raise ValueError(f"Another run is writing {output}.") from None
-    journal, finished = None, False
     try:
         with lock:
-            with (folder / "batches").open("a+b") as file:
-                journal = Journal(folder, file, kind.header())
-                try:
-                    yield journal
-                finally:
-                    journal.save()
-            # A mistyped input or column must not replace good results with its error.
-            if set(journal.state.tally) != {BAD}:
-                kind.finish(folder / "batches").replace(output)
-            finished = True
+            try:
+                yield folder
+            finally:
+                with suppress(OSError):
+                    (folder / "draft").unlink(missing_ok=True)
+                    if not any(folder.glob("*.part")):
+                        (folder / "lock").unlink()
     finally:
-        if finished or (journal and not journal.state.batches):
-            shutil.rmtree(folder)
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _publish(draft: Path, output: Path, overwrite: bool) -> None:
+    try:
+        if not overwrite:
+            try:
+                # Unlike a rename, a link fails if the name is taken, with no moment in between.
+                output.hardlink_to(draft)
+                return
+            except OSError:
+                # Some file systems have no links. If the name is taken, this fails as well.
+                output.touch(exist_ok=False)
+        draft.replace(output)
+    except FileExistsError:
+        raise ValueError(
+            f"{output} appeared during the run, and was left as it is. The results are kept in "
+            f"{draft.parent}: move {output} away or add --overwrite, and repeat the command."
+        ) from None
+
+
+@contextmanager
+def _synced(path: Path) -> Iterator[IO[bytes]]:
+    # After a crash, an old draft may still be a link to a published file.
+    path.unlink(missing_ok=True)
+    with path.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunStoppedError(f"Cannot write to {path}: {error.strerror or error}.") from error

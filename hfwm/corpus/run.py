@@ -2,124 +2,145 @@
 
 import hashlib
 import marshal
-import sys
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
-from hfwm.corpus.formats import PLACE, JsonLines, Record, format_of
-from hfwm.corpus.job import Job
-from hfwm.corpus.output import BAD, Checkpoint, open_journal
+from tqdm import tqdm
+
+from hfwm.corpus.formats import Record, ResultFormat
+from hfwm.corpus.output import BAD, Checkpoint, Parts, StandardOutput
 from hfwm.corpus.reading import Corpus
-from hfwm.corpus.rows import Row, place
-from hfwm.corpus.workers import Batch, Results, Work
+from hfwm.corpus.rows import Row
+from hfwm.corpus.tasks import ANSWERED, Task
+from hfwm.corpus.workers import Batch, map_on_this_machine
+from hfwm.errors import require_extra
 
 
-class Done(NamedTuple):
+class _BatchResult(NamedTuple):
+    """What a worker sends back: the encoded results, their outcomes, and the bad rows."""
+
     data: bytes
     tally: Counter[str]
-    # For each error, whether it concerns a whole file, and its message.
-    complaints: list[tuple[bool, str]]
+    bad_rows: list[Row]
 
 
 def run(
-    job: Job,
+    task: Task,
     corpus: Corpus,
-    output: Path | type[JsonLines],
-    spread: Callable[[Work[Done], Iterator[Batch]], Results[Done]],
-    say: Callable[[str], None],
+    output: Parts | StandardOutput,
+    output_format: ResultFormat,
+    *,
+    report: Callable[[str], None],
+    n_workers: int | None = None,
+    scheduler: str | None = None,
     n_rows: int | None = None,
 ) -> Counter[str]:
-    """Write to a file, or in this format to standard output. Returns the rows by outcome.
+    """Do a task to every row that `output` does not have yet.
 
-    Progress is in bytes, or in rows if their number is given or the size is unknown.
+    Args:
+        task: What to do to each row.
+        corpus: The rows.
+        output: Takes the encoded batches in order.
+        output_format: How workers encode the results.
+        report: Is told of resuming, of the first bad row and of each unreadable file.
+        n_workers: Processes on this machine. The default is one a core, or one for a model.
+        scheduler: The address of a Dask cluster to use instead.
+        n_rows: With this total, progress is shown in rows rather than in bytes.
+
+    Returns:
+        How many rows had each outcome: a verdict, `ANSWERED` or `BAD`.
+
+    Raises:
+        ValueError: If `output` has parts from a run with other rows or settings.
+        RunStoppedError: If a write fails or a worker is killed.
     """
-    from tqdm import tqdm
-
-    kind = (format_of(output) if isinstance(output, Path) else output)({**PLACE, **job.columns})
-    with ExitStack() as stack:
-        batches = stack.enter_context(closing(_batches(job, corpus)))
-        journal = isinstance(output, Path) and stack.enter_context(open_journal(output, kind))
-        state = journal.state if journal else Checkpoint()
-        tally, size, start = Counter(state.tally), None if n_rows else corpus.size(), 0
-        if journal and state.batches:
-            last = deque(islice(batches, state.batches), 1)
-            if not last or last[0].digest != state.digest:
-                raise ValueError(
-                    f"{journal.folder} is from a run with other inputs or settings. Repeat that "
-                    "command to finish it, or delete the folder to start anew."
-                )
-            say(f"resuming after {tally.total():,} rows")
-            start = last[0].bytes_read if size else tally.total()
+    start, size = output.checkpoint, 0 if n_rows else corpus.size()
+    tally, has_named_a_row = Counter(start.tally), False
+    with closing(_batches(task, corpus)) as batches:
+        if isinstance(output, Parts) and start.n_batches:
+            _skip_finished(batches, output)
+            report(f"resuming after {tally.total():,} rows")
+        work = partial(_work, task, output_format, isinstance(output, Parts))
         bar = tqdm(
             total=size or n_rows,
-            initial=start,
+            initial=corpus.bytes_read() if size else tally.total(),
             unit="B" if size else "row",
             unit_scale=bool(size),
             disable=None,
             leave=False,
         )
-        stack.enter_context(bar)
-        work = partial(_work, job, kind, bool(journal))
-        results = stack.enter_context(closing(spread(work, batches)))
-        named_a_row = False
-        for number, (batch, done) in enumerate(results, state.batches + 1):
-            tally += done.tally
-            if journal:
-                journal.append(done.data, Checkpoint(number, batch.digest, dict(tally)))
-            if done.complaints or not journal:
+        with bar, closing(_map(work, batches, task, n_workers, scheduler)) as results:
+            for n_batches, (batch, result) in enumerate(results, start.n_batches + 1):
+                tally += result.tally
                 with bar.external_write_mode():
-                    for is_file, complaint in done.complaints:
-                        if is_file or not named_a_row:
-                            say(f"error: {complaint}")
-                        named_a_row |= not is_file
-                    if not journal:
-                        sys.stdout.buffer.write(done.data)
-                        sys.stdout.buffer.flush()
-            bar.update((batch.bytes_read if size else tally.total()) - bar.n)
+                    for row in result.bad_rows:
+                        if row.number is None or not has_named_a_row:
+                            report(f"error: {row.place}: {row.error}")
+                        has_named_a_row |= row.number is not None
+                    output.add(result.data, Checkpoint(n_batches, batch.digest, dict(tally)))
+                bar.update((batch.bytes_read if size else tally.total()) - bar.n)
     return tally
 
 
-def _batches(job: Job, corpus: Corpus) -> Generator[Batch, None, None]:
+def _batches(task: Task, corpus: Corpus) -> Generator[Batch, None, None]:
     """Cut by content alone, so that the results are the same on any number of workers."""
-    digest = hashlib.sha256(ascii(job.settings()).encode())
-
-    def batch() -> Batch:
+    digest, remaining = hashlib.sha256(ascii(task.settings()).encode()), iter(corpus)
+    while True:
+        rows, n_characters = [], 0
+        for row in remaining:
+            rows.append(row)
+            n_characters += sum(map(len, row.texts))
+            if task.is_batch_full(len(rows), n_characters):
+                break
+        if not rows:
+            return
         # Later versions of marshal would tell equal strings apart by identity.
         digest.update(marshal.dumps(list(map(tuple, rows)), 2))
-        return Batch(rows, characters, digest.hexdigest(), corpus.bytes_read())
-
-    rows: list[Row] = []
-    characters = 0
-    for row in corpus:
-        rows.append(row)
-        characters += sum(map(len, row.texts))
-        if job.is_full(len(rows), characters):
-            yield batch()
-            rows, characters = [], 0
-    if rows:
-        yield batch()
+        yield Batch(rows, n_characters, digest.hexdigest(), corpus.bytes_read())
 
 
-def _work(job: Job, kind: JsonLines, to_file: bool, rows: list[Row]) -> Done:
-    good = [row for row in rows if not row.error]
-    results = iter(job.records(good) if good else ())
-    records: list[Record] = [
-        {"file": row.file, "row": row.number, "id": row.id, "error": row.error}
-        | ({} if row.error else next(results))
-        for row in rows
-    ]
-    tally = Counter(BAD if r["error"] else r.get("verdict", "answered") for r in records)
-    complaints = [
-        (r["row"] is None, f"{place(r['file'], r['row'])}: {r['error']}")
-        for r in records
-        if r["error"]
-    ]
-    if not to_file:
-        # Standard output has a line for each document. A file that cannot be read is none.
-        records = [r for r in records if r["row"] or not r["error"]]
-    return Done(kind.encode(records), tally, complaints)
+def _skip_finished(batches: Iterator[Batch], parts: Parts) -> None:
+    last = deque(islice(batches, parts.checkpoint.n_batches), maxlen=1)
+    if not last or last[0].digest != parts.checkpoint.digest:
+        raise ValueError(
+            f"{parts.folder} is from a run with other inputs or settings. Repeat that command to "
+            "finish it, or delete the folder to start anew."
+        )
+
+
+def _map(
+    work: Callable[[list[Row]], _BatchResult],
+    batches: Iterator[Batch],
+    task: Task,
+    n_workers: int | None,
+    scheduler: str | None,
+) -> Generator[tuple[Batch, _BatchResult], None, None]:
+    if scheduler is not None:
+        require_extra("dask", "distributed", "--scheduler")
+        from hfwm.corpus.cluster import map_on_cluster  # Dask is an optional extra.
+
+        return map_on_cluster(work, batches, scheduler)
+    if task.runs_a_model:
+        # A model has every core or the GPU to itself, and neither survives a fork.
+        return map_on_this_machine(work, batches, n_workers or 1, before_fork=None)
+    return map_on_this_machine(work, batches, n_workers, before_fork=task.warm_up)
+
+
+def _work(task: Task, output_format: ResultFormat, to_file: bool, rows: list[Row]) -> _BatchResult:
+    readable = [row for row in rows if not row.error]
+    results = iter(task.results(readable) if readable else ())
+    records, tally, bad_rows = [], Counter[str](), []
+    for row in rows:
+        record: Record = {"file": row.file, "row": row.number, "id": row.id, "error": row.error}
+        record |= {} if row.error else next(results)
+        tally[BAD if record["error"] else str(record.get("verdict", ANSWERED))] += 1
+        if record["error"]:
+            bad_rows.append(Row(row.file, row.number, error=str(record["error"])))
+        # Standard output has a line for each document, and an unreadable file is not one.
+        if to_file or row.number or not record["error"]:
+            records.append(record)
+    return _BatchResult(output_format.encode(records), tally, bad_rows)

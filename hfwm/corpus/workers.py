@@ -8,67 +8,95 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
+
+from joblib import cpu_count
 
 from hfwm.corpus.rows import Row
 from hfwm.limits import MAX_LENGTH
 
 T = TypeVar("T")
-Work = Callable[[list[Row]], T]
+
+
+class RunStoppedError(RuntimeError):
+    """The machine stopped a run, as by a full disk. Nothing is wrong with its rows or settings."""
 
 
 class Batch(NamedTuple):
+    """Rows that go to a worker together.
+
+    Attributes:
+        n_characters: The length of their texts.
+        digest: A hash of the run's settings and of all its rows, up to the last of these.
+        bytes_read: How much of the corpus had been read by then.
+    """
+
     rows: list[Row]
-    characters: int
-    # How far the corpus had come at the batch's end.
+    n_characters: int
     digest: str
     bytes_read: int
 
 
-Results = Generator[tuple[Batch, T], None, None]
+def map_in_order(
+    submit: Callable[[list[Row]], Future[T]], batches: Iterator[Batch], n_workers: Callable[[], int]
+) -> Iterator[tuple[Batch, T]]:
+    """Submit batches to a process pool or to Dask, and yield each with its result.
 
-
-def in_order(
-    batches: Iterator[Batch], submit: Callable[[list[Row]], Any], workers: Callable[[], int]
-) -> Results[Any]:
-    """Reads only as far ahead as keeps the workers busy, which is what bounds the memory."""
-    pending: deque[tuple[Batch, Any]] = deque()
-    characters = 0
+    It reads only as far ahead as keeps the workers busy, which is what bounds the memory.
+    `Executor.map` and joblib run on ahead of a slow consumer, such as a pager.
+    """
+    pending: deque[tuple[Batch, Future[T]]] = deque()
+    n_characters = 0
     for batch in batches:
         pending.append((batch, submit(batch.rows)))
-        characters += batch.characters
-        n = workers()
+        n_characters += batch.n_characters
+        n = n_workers()
         # A document near the size limit needs gigabytes, so few of those may run at once.
-        while len(pending) > 3 * n or characters > MAX_LENGTH + n * 1_000_000:
-            first, future = pending.popleft()
-            characters -= first.characters
-            yield first, future.result()
+        while len(pending) > 3 * n or n_characters > MAX_LENGTH + n * 1_000_000:
+            oldest, future = pending.popleft()
+            n_characters -= oldest.n_characters
+            yield oldest, future.result()
     for batch, future in pending:
         yield batch, future.result()
 
 
-def on_this_machine(
-    work: Work[T], batches: Iterator[Batch], workers: int | None, may_fork: bool
-) -> Results[T]:
-    head = list(islice(batches, 2))
-    if len(head) == 2:
-        from joblib import cpu_count  # which knows a container's share of the machine
+def map_on_this_machine(
+    work: Callable[[list[Row]], T],
+    batches: Iterator[Batch],
+    n_workers: int | None,
+    before_fork: Callable[[], None] | None,
+) -> Generator[tuple[Batch, T], None, None]:
+    """Yield each batch with the result of `work` on its rows.
 
-        head += islice(batches, max(0, (workers := workers or cpu_count()) - 2))
-    n, batches = min(workers or 1, len(head)), chain(head, batches)
-    if n < 2:
+    Args:
+        work: A function that can be pickled.
+        batches: With only one, no process is started.
+        n_workers: The most processes to use. None is one for each core that we may use.
+        before_fork: Loads what the workers should share. None says that a fork is not safe.
+
+    Raises:
+        RunStoppedError: If a worker is killed.
+    """
+    head = list(islice(batches, n_workers or cpu_count()))
+    n_workers, batches = len(head), chain(head, batches)
+    if n_workers < 2:
         yield from ((batch, work(batch.rows)) for batch in batches)
         return
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    # A fork shares torch, the tokenizer and the compiled loops, once they have all been used.
-    if forks := may_fork and sys.platform == "linux":
-        work([Row("", texts=["Enough words here for some of them to be scored."])])
-    context = multiprocessing.get_context("fork" if forks else "spawn")
-    pool = ProcessPoolExecutor(n, context, _start_worker)
+    start_method = "spawn"
+    if before_fork and sys.platform == "linux":
+        # Sharing torch, the tokenizer and the compiled loops saves each worker seconds.
+        before_fork()
+        start_method = "fork"
+    pool = ProcessPoolExecutor(n_workers, multiprocessing.get_context(start_method), _start_worker)
     try:
-        yield from in_order(batches, lambda rows: pool.submit(work, rows), lambda: n)
+        yield from map_in_order(lambda rows: pool.submit(work, rows), batches, lambda: n_workers)
+    except BrokenExecutor:
+        raise RunStoppedError(
+            "A worker was killed. If memory ran out, fewer --workers need less."
+        ) from None
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -76,7 +104,7 @@ def on_this_machine(
 def _start_worker() -> None:
     import torch
 
-    gc.freeze()  # or the collector would walk, and so copy, all that the fork shares
+    gc.freeze()  # Otherwise the collector would visit, and so copy, all that the fork shares.
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()
