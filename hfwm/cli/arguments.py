@@ -49,7 +49,7 @@ def _hiding_keys() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # The class of usage errors is Click's in older versions of Typer, and now private.
+        # Typer keeps the class of its usage errors private.
         if hasattr(error, "format_message") and hasattr(error, "message"):
             error.message = hide_keys(error.message)
         raise
