@@ -51,13 +51,16 @@ def holds_key(text: str, known: Collection[str] = ()) -> bool:
 def mentions_key(text: str, known: Collection[str] = ()) -> bool:
     """Whether a text has a field with a key, as a watermark file does, or a long `known` key."""
     text = text.lower()
-    values = _KEY_FIELD.findall(text)
-    if any(_is_key(value, known) for value in values):
-        return True
-    if any(value.isdigit() for value in values) and _WATERMARK_SETTINGS.search(text):
-        return True
+    if "key" in text and (values := _KEY_FIELD.findall(text)):
+        if any(_is_key(value, known) for value in values):
+            return True
+        if any(map(str.isdigit, values)) and _WATERMARK_SETTINGS.search(text):
+            return True
     # A short key cannot be told from any other number in a text.
-    return any(key in text for key in known if len(key) >= 9)
+    for key in known:  # noqa: SIM110 (this runs on every row of a corpus, and any() is slower)
+        if key in text and len(key) >= 9:
+            return True
+    return False
 
 
 def hide_keys(message: str) -> str:

@@ -130,8 +130,9 @@ class Corpus:
             return Row(row.file, row.number, error=HOLDS_KEY)
         for text in row.texts:
             parts = [text] if isinstance(text, str) else [s for turn in text for s in turn.values()]
-            if any(holds_key(part, self.keys) for part in parts):
-                return Row(row.file, row.number, row.id, error=HOLDS_KEY)
+            for part in parts:
+                if holds_key(part, self.keys):
+                    return Row(row.file, row.number, row.id, error=HOLDS_KEY)
         return row
 
     def _shown_name(self, path: Path) -> str:
