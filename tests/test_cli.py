@@ -112,14 +112,19 @@ def test_best_of_n(run, tokenizer, novelist, sem, monkeypatch, by_sentence):
     tiny(LlamaForSequenceClassification, seed=1, num_labels=1).save_pretrained("judge")
     wm = sem if by_sentence else hfwm.TextSeal(KEY, alpha=0.5)
     wm.save("w", None if by_sentence else "writer")
-    command = ["generate", "-w", "w", "--model", "writer", "--seed", 0, "--max-new-tokens", 200]
+    strategy = hfwm.BestOfN(tokenizer, reward="judge", n=3)
+    settings = {"max_new_tokens": 200, "temperature": 0.7, "top_k": 50, "top_p": 0.9}
+
+    def answer(seed, **options):
+        torch.manual_seed(seed)
+        return answers(novelist, tokenizer, ["Hi"], wm, **settings, **options)[0] + "\n"
+
+    # Under some seeds the first answer is the best, and the option would not show.
+    seed = next(s for s in range(20) if answer(s) != answer(s, custom_generate=strategy))
+    command = ["generate", "-w", "w", "--model", "writer", "--seed", seed, "--max-new-tokens", 200]
     _, one, _ = run(*command, "Hi")
     _, best, _ = run(*command, "--best-of", 3, "--reward", "judge", "Hi")
-    strategy = hfwm.BestOfN(tokenizer, reward="judge", n=3)
-    torch.manual_seed(0)
-    settings = {"max_new_tokens": 200, "temperature": 0.7, "top_k": 50, "top_p": 0.9}
-    [expected] = answers(novelist, tokenizer, ["Hi"], wm, custom_generate=strategy, **settings)
-    assert one != best == expected + "\n"
+    assert (one, best) == (answer(seed), answer(seed, custom_generate=strategy))
     for text in (one, best):
         out = run("detect", "-w", "w", "--show", stdin=text.encode())[1]
         assert out.startswith("watermarked")
@@ -171,6 +176,13 @@ def test_help_needs_no_torch(command):
     done = subprocess.run([*python, *command, "--help"], capture_output=True, text=True, check=True)
     assert "watermark" in done.stdout
     assert not {"torch", "pyarrow"} & set(done.stderr.split())
+
+
+def test_an_answer_comes_with_nothing_on_standard_error(marked, model_folder, tmp_path):
+    command = ["generate", "-w", tmp_path / "wm.json", "--model", model_folder, "Hi"]
+    python = [sys.executable, "-m", "hfwm"]
+    done = subprocess.run([*python, *command, "--max-new-tokens", "9"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_version(run):

@@ -46,11 +46,17 @@ def _root(
     """Watermark text from transformers models, and detect the mark."""
 
 
+def _skip_last_collection() -> None:
+    # Triton would report every object that was not collected as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     """Run the command. Any error becomes one line on standard error, and the exit code 2."""
     # Collecting garbage among torch's and transformers' objects slows both the start and the exit.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
