@@ -30,6 +30,7 @@ def map_on_cluster(
         _check_versions(client)
 
         def n_workers() -> int:
+            """Count the threads, and refuse any member that the key is not safe with."""
             try:
                 threads = client.nthreads()
             except OSError:
@@ -40,6 +41,7 @@ def map_on_cluster(
             return max(2, sum(threads.values()))
 
         def submit(rows: list[Row]) -> Future[T]:
+            """Send one batch to the scheduler."""
             # Unwrapped, each row would be searched for futures. A call that depends on nothing
             # can be run again elsewhere if its worker dies.
             return client.submit(partial(work, rows), pure=False)

@@ -134,9 +134,11 @@ def _split_rows(lines: Iterator[Line], header: _Header) -> Iterator[tuple[int, l
     retried_up_to = 0
 
     def next_line() -> Line | None:
+        """Take a line that is to be read again, or else a new one."""
         return retried.popleft() if retried else next(lines, None)
 
     def feed() -> Iterable[str]:
+        """Give `csv.reader` its lines, and keep those of the current row."""
         length = 0
         while line := next_line():
             length = len(line[1]) + (length if row else 0)
