@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from transformers import LlamaForSequenceClassification
 
 import hfwm
 from hfwm.cli import main
-from hfwm.schemes import SCHEMES
+from hfwm.schemes.registry import marking_schemes
 from hfwm.strategies.answers import answers
 from tests.helpers import KEY, PROSE, generate, tiny
 
@@ -46,7 +47,7 @@ def marked(tmp_path, model_folder, writer, tokenizer):
     return tokenizer.decode(generate(writer, wm, n=100)[0])
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", marking_schemes())
 def test_keygen_generate_detect(run, model_folder, scheme):
     assert (
         run("keygen", "--scheme", scheme.__name__, "--tokenizer", model_folder, "-o", "w")[0] == 0
@@ -105,20 +106,25 @@ def test_text_stays_text_in_the_terminal(run, marked):
 
 @pytest.mark.parametrize("by_sentence", [False, True])
 def test_best_of_n(run, tokenizer, novelist, sem, monkeypatch, by_sentence):
-    monkeypatch.setattr("hfwm.models.open_model", lambda m: m if m != "writer" else novelist)
+    monkeypatch.setattr("hfwm.loading.open_model", lambda m: m if m != "writer" else novelist)
     tokenizer.save_pretrained("writer")
     tokenizer.save_pretrained("judge")
     tiny(LlamaForSequenceClassification, seed=1, num_labels=1).save_pretrained("judge")
     wm = sem if by_sentence else hfwm.TextSeal(KEY, alpha=0.5)
     wm.save("w", None if by_sentence else "writer")
-    command = ["generate", "-w", "w", "--model", "writer", "--seed", 0, "--max-new-tokens", 200]
+    strategy = hfwm.BestOfN(tokenizer, reward="judge", n=3)
+    settings = {"max_new_tokens": 200, "temperature": 0.7, "top_k": 50, "top_p": 0.9}
+
+    def answer(seed, **options):
+        torch.manual_seed(seed)
+        return answers(novelist, tokenizer, ["Hi"], wm, **settings, **options)[0] + "\n"
+
+    # Under some seeds the first answer is the best, and the option would not show.
+    seed = next(s for s in range(20) if answer(s) != answer(s, custom_generate=strategy))
+    command = ["generate", "-w", "w", "--model", "writer", "--seed", seed, "--max-new-tokens", 200]
     _, one, _ = run(*command, "Hi")
     _, best, _ = run(*command, "--best-of", 3, "--reward", "judge", "Hi")
-    strategy = hfwm.BestOfN(tokenizer, reward="judge", n=3)
-    torch.manual_seed(0)
-    settings = {"max_new_tokens": 200, "temperature": 0.7, "top_k": 50, "top_p": 0.9}
-    [expected] = answers(novelist, tokenizer, ["Hi"], wm, custom_generate=strategy, **settings)
-    assert one != best == expected + "\n"
+    assert (one, best) == (answer(seed), answer(seed, custom_generate=strategy))
     for text in (one, best):
         out = run("detect", "-w", "w", "--show", stdin=text.encode())[1]
         assert out.startswith("watermarked")
@@ -169,4 +175,27 @@ def test_help_needs_no_torch(command):
     python = [sys.executable, "-X", "importtime", "-m", "hfwm"]
     done = subprocess.run([*python, *command, "--help"], capture_output=True, text=True, check=True)
     assert "watermark" in done.stdout
-    assert "torch" not in done.stderr
+    assert not {"torch", "pyarrow"} & set(done.stderr.split())
+
+
+def test_an_answer_comes_with_nothing_on_standard_error(marked, model_folder, tmp_path):
+    command = ["generate", "-w", tmp_path / "wm.json", "--model", model_folder, "Hi"]
+    python = [sys.executable, "-m", "hfwm"]
+    done = subprocess.run([*python, *command, "--max-new-tokens", "9"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_version(run):
+    assert run("--version") == (0, f"hfwm {hfwm.__version__}\n", "")
+
+
+def test_centroids_survive_a_file_that_appears_during_the_fit(run, centroids, monkeypatch):
+    def fit_while_another_run_ends(*_, **__):
+        Path("c.json").write_text("theirs")
+        return centroids
+
+    monkeypatch.setattr(hfwm, "fit_centroids", fit_while_another_run_ends)
+    code, _, err = run("centroids", "fit", "texts.txt", "-o", "c.json")
+    [spare] = Path().glob("c-*.json")
+    assert (code, spare.name in err, Path("c.json").read_text()) == (2, True, "theirs")
+    assert hfwm.Centroids.load(spare) == centroids

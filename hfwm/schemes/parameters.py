@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
-from types import GenericAlias
-from typing import Annotated, get_args, get_origin, get_type_hints
+from typing import Annotated, get_type_hints
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -44,8 +43,8 @@ def checked_parameters(watermark: object) -> dict[str, object]:
 def hide_constraints(function: Callable[..., None]) -> None:
     """Have `help()` show a parameter as `float`, without the pydantic objects that bound it."""
     for name, hint in function.__annotations__.items():
-        if get_origin(hint) is Annotated:
-            function.__annotations__[name] = get_args(hint)[0]
+        if hasattr(hint, "__metadata__"):
+            function.__annotations__[name] = hint.__origin__
 
 
 @cache
@@ -53,7 +52,7 @@ def _validators(scheme: type) -> dict[str, Callable[..., tuple[object]]]:
     hints = get_type_hints(scheme, include_extras=True)
     # Each in a tuple, because pydantic takes no config for a type that is itself a dataclass.
     return {
-        f.name: TypeAdapter(GenericAlias(tuple, hints[f.name]), config=_CONFIG).validate_python
+        f.name: TypeAdapter(tuple[hints[f.name]], config=_CONFIG).validate_python  # type: ignore[valid-type]
         for f in fields(scheme)
         if f.name != "key" and not f.metadata.get("not_saved")
     }

@@ -8,7 +8,15 @@ import torch
 import transformers
 
 from hfwm.errors import require, require_extra
-from hfwm.loading import Model, ModelLike, Tokenizer, TokenizerLike, device_and_dtype
+from hfwm.loading import (
+    Model,
+    ModelLike,
+    Tokenizer,
+    TokenizerLike,
+    device_and_dtype,
+    open_model,
+    open_tokenizer,
+)
 from hfwm.running import running
 from hfwm.secrecy import refuse_key
 from hfwm.strategies.prompts import Chat, Prompt, as_chat, as_plain_text
@@ -67,9 +75,11 @@ class RewardModel:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 tokenizer or source, trust_remote_code=trust_remote_code
             )
-        self.tokenizer: Tokenizer = tokenizer
+        self.tokenizer = open_tokenizer(tokenizer)
         self.batch_size = batch_size
-        self.model: Model = _load(source, tokenizer, trust_remote_code) if is_name else model
+        self.model = open_model(
+            _load(source, self.tokenizer, trust_remote_code) if is_name else model
+        )
         if (labels := self.model.config.num_labels) != 1:
             raise ValueError(
                 f"{source or 'This model'} is not a reward model: it has {labels} labels, not one. "
