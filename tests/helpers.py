@@ -21,6 +21,7 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PAD, BOS, EOS = 0, 1, 2
 
 SCHEMES = {
+    "cascade": hfwm.SuffixCascade,
     "textseal": hfwm.TextSeal,
     "textseal2": hfwm.TextSeal2,
     "gumbel": hfwm.Gumbel,
@@ -35,8 +36,8 @@ SCHEMES = {
     "dipmark": hfwm.DiPmark,
     "permute_and_flip": hfwm.PermuteAndFlip,
 }
-DISTORTION_FREE = ["textseal", "textseal2", "gumbel", "synthid", "dipmark"]
-RACES = ["textseal", "textseal2", "gumbel", "randomized"]
+DISTORTION_FREE = ["cascade", "textseal", "textseal2", "gumbel", "synthid", "dipmark"]
+RACES = ["cascade", "textseal", "textseal2", "gumbel", "randomized"]
 ROUTES = ["apply", "config", "processor"]
 
 PROSE = " ".join((ROOT / "LICENSE").read_text().split())
@@ -82,10 +83,10 @@ def tiny(model_class=LlamaForCausalLM, config_class=LlamaConfig, seed=0, **setti
     return model_class(config).eval()
 
 
-def fixed_law(logits):
+def fixed_law(logits, first=10):
     """A model that gives tokens 10, 11, ... these logits at every step, and rules out the rest."""
     model, row = tiny(), torch.full((1024,), -torch.inf)
-    row[10 : 10 + len(logits)] = torch.as_tensor(logits)
+    row[first : first + len(logits)] = torch.as_tensor(logits)
     model.lm_head.register_forward_hook(lambda module, inputs, out: row.expand_as(out).clone())
     return model
 

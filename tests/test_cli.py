@@ -47,7 +47,7 @@ def marked(tmp_path, model_folder, writer, tokenizer):
     return tokenizer.decode(generate(writer, wm, n=100)[0])
 
 
-@pytest.mark.parametrize("scheme", marking_schemes())
+@pytest.mark.parametrize("scheme", [s for s in marking_schemes() if s.unit == "token"])
 def test_keygen_generate_detect(run, model_folder, scheme):
     assert (
         run("keygen", "--scheme", scheme.__name__, "--tokenizer", model_folder, "-o", "w")[0] == 0

@@ -270,10 +270,10 @@ def test_a_text_that_the_detector_refuses_is_a_bad_row(run, texts, monkeypatch, 
     run(*ALONE, "in.jsonl", "-o", "whole.jsonl", *options)
     check = getattr(hfwm.Detector, method)
 
-    def refuse_one(detector, given, *rest):
+    def refuse_one(detector, given, *rest, **prompt):
         if texts[13] in ([given] if isinstance(given, str) else given):
             raise ValueError("Too many tokens.")
-        return check(detector, given, *rest)
+        return check(detector, given, *rest, **prompt)
 
     monkeypatch.setattr(hfwm.Detector, method, refuse_one)
     assert "2 more had an error" in run(*ALONE, "in.jsonl", "-o", "out.jsonl", *options)[2]

@@ -17,7 +17,8 @@ from tests.helpers import BOS, EOS, KEY, PAD, PROSE, TEXTS, assert_valid, genera
 def test_200_marked_tokens_are_detected_with_defaults(wm, make, writer, tokenizer):
     text = tokenizer.decode(generate(writer, wm, n=200)[0])
     result = hfwm.Detector(wm, tokenizer).detect(text)
-    assert (result.verdict, result.is_watermarked, result.test) == ("watermarked", True, "plain")
+    assert (result.verdict, result.is_watermarked) == ("watermarked", True)
+    assert result.test == ("fitted" if "replay" in wm.tests else "plain")
     assert result.p_value == pytest.approx(10**result.log10_p)
     assert result.z_score > 4
     assert hfwm.Detector(make(KEY + 1), tokenizer).detect(text).verdict == "not_detected"

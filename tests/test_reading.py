@@ -9,8 +9,10 @@ from scipy import stats
 import hfwm
 from hfwm.detection import replay
 from hfwm.detection.reader import TOKENS_PER_PASS, Reader
+from hfwm.detection.score_tables import LEVELS
 from hfwm.detection.selection import select
 from hfwm.loading import open_tokenizer
+from hfwm.stats.tails import lattice_tail
 from tests.helpers import (
     BOS,
     KEY,
@@ -37,7 +39,9 @@ def peaked():
 def test_a_model_brings_the_strongest_test(wm, peaked):
     ids = generate(peaked, wm, n=300, temperature=0.7)
     result = hfwm.Detector(wm, model=peaked).detect(ids, prompt=[BOS, 5, 6])
-    assert result.test == ("replay" if wm.name.endswith(("gumbel", "seal", "seal2")) else "entropy")
+    assert result.test == (
+        "replay" if wm.name.endswith(("gumbel", "seal", "seal2", "cascade")) else "entropy"
+    )
     assert result.is_watermarked
     assert result.to_dict()["reader"] == "LlamaForCausalLM"
     assert sum(unit.evidence for unit in result.units) == pytest.approx(result.score)
@@ -88,25 +92,25 @@ def test_p_values_are_valid_whatever_the_reader(name, peaked, tokenizer):
 def test_replay_scores_follow_their_null_table(name, peaked):
     wm, ids = SCHEMES[name](KEY), generate(peaked, None, n=60)[0].numpy()
     evidence = replay.ReplayStatistic(
-        wm, select(wm, [ids], None), Reader(peaked).read([ids], [None])
+        wm, select(wm, [ids]), Reader(peaked).read([ids], [None]), None
     )
     values = np.empty((4000, len(evidence.means)))
     for row, key in zip(values, keys(4000), strict=True):
         evidence.scheme = SCHEMES[name](key)
         row[:] = evidence.values(None, slice(None))
-    observed = np.bincount(np.searchsorted(replay.LEVELS, values.ravel()), minlength=81)
-    expected = evidence.laws.sum(0) * len(values)
+    observed = np.bincount(np.searchsorted(LEVELS, values.ravel()), minlength=len(LEVELS))
+    expected = evidence.tables.pmfs.sum(0) * len(values)
     assert np.all(np.abs(observed - expected) <= 5 * np.sqrt(expected) + 2)
     # Independent positions make the sum's variance the sum of theirs.
     assert values.sum(1).var() == pytest.approx(evidence.variances.sum(), rel=0.1)
-    ratios = evidence.laws * np.exp(replay.LEVELS) / evidence.mean_ratios[:, None]
+    ratios = evidence.tables.pmfs * np.exp(LEVELS) / evidence.tables.mean_ratios[:, None]
     assert ratios.sum(1) == pytest.approx(1)
 
 
 def test_cells_have_their_stated_chances():
     rng = np.random.default_rng(0)
     clocks = rng.standard_exponential((300_000, 5))
-    cells = replay.cells(clocks[:, 0], clocks[:, 1:], rng.normal(size=(300_000, 4)))
+    cells = replay.race_cells(clocks, replay.rival_weights(rng.normal(size=(300_000, 4))))
     assert stats.chisquare(np.bincount(cells), replay.CELL_CHANCES * len(cells)).pvalue > 0.01
 
 
@@ -114,15 +118,15 @@ def test_cells_have_their_stated_chances():
 def test_the_replay_tail_is_within_a_fifth_of_exact(peaked, length):
     wm, ids = hfwm.TextSeal(KEY), generate(peaked, None, n=length + 4)[0].numpy()
     evidence = replay.ReplayStatistic(
-        wm, select(wm, [ids], None), Reader(peaked).read([ids], [None])
+        wm, select(wm, [ids]), Reader(peaked).read([ids], [None]), None
     )
     chances = np.ones(1)
-    for law in evidence.laws:
+    for law in evidence.tables.pmfs:
         chances = np.convolve(chances, law)
     exact = chances[::-1].cumsum()[::-1]
     for level in (0.5, 1e-2, 1e-4, 1e-6, 1e-9):
         score = np.flatnonzero(exact >= level)[-1]
-        ours = replay.lattice_tail(score, evidence.laws, np.ones(len(evidence.laws)))
+        ours = lattice_tail(score, evidence.tables.pmfs, np.ones(len(evidence.tables.pmfs)))
         assert 1 / 1.2 < np.exp(ours) / exact[score] < 1.2
 
 

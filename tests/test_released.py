@@ -33,8 +33,9 @@ def test_a_passphrase_keeps_its_key():
 def test_stored_text_is_still_detected(real):
     wm, stored = hfwm.load(FOLDER / "pinned.json"), MARKED["text"]
     assert wm.pin.name == SMALL_MODEL
-    plain = hfwm.Detector(wm).detect(stored["text"])
+    plain = hfwm.Detector(wm, test="plain").detect(stored["text"])
     assert plain.log10_p == pytest.approx(stored["log10_p"])
+    assert hfwm.Detector(wm).detect(stored["text"]).log10_p < plain.log10_p
     assert (
         hfwm.Detector(wm, model=real[0]).detect(stored["text"]).log10_p < 1.3 * plain.log10_p < -5
     )

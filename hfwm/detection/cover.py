@@ -12,11 +12,9 @@ SHORTEST = 64
 MAX_REGIONS = 5
 
 
-def cover(
-    statistic: Statistic, stream: int | None, run: slice, log_fpr: float
-) -> tuple[float, list[Passage]]:
+def cover(statistic: Statistic, stream: int | None, log_fpr: float) -> tuple[float, list[Passage]]:
     """The document's ln p, and its passages if that is at most `log_fpr`."""
-    values = statistic.values(stream, run)
+    values = statistic.values(stream, slice(None))
     n = len(values)
 
     def log_tail(subset: Subset) -> float:

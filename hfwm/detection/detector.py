@@ -46,8 +46,8 @@ class Detector:
         model: A reader: a causal language model with the same vocabulary, or its name. It tells
             where the generating model had a choice, which finds the mark in far fewer tokens.
         fpr: The false-positive rate that you accept. A text is flagged if p is at most this.
-        test: "plain", "entropy" or "replay". By default, the strongest that the other arguments
-            allow.
+        test: "plain" or "fitted" without a reader, and "entropy" or "replay" with one. By default,
+            the strongest that the scheme and the other arguments allow.
 
     Raises:
         TypeError: If `wm` is not a watermark.

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.special import logsumexp
 
 from hfwm.arrays import Floats, compiled
 from hfwm.detection.statistics import Statistic
@@ -15,42 +14,66 @@ CHAINS = (
     (0.5, 0.1, 1e-4, 3e-3),  # few long passages
     (0.3, 0.1, 1e-3, 1e-2),  # several short ones
 )
+# The chance that a window's passage ends at any one token.
+LEAVE_PASSAGE = 4e-3
 # Unmarked stretches often pass a posterior of a half by luck, but seldom get this far.
 LOWEST_PEAK = 0.75
 SHARE_WEIGHTS = (0.9, 0.1)  # the prior weights of `Statistic.marked_shares`
 
 
 def posterior(
-    statistic: Statistic, stream: int | None, run: slice, log_fpr: float
+    statistic: Statistic, stream: int | None, log_fpr: float
 ) -> tuple[float, list[Passage]]:
-    """The document's ln p, and its passages if that is at most `log_fpr`."""
-    ratios = statistic.ratios(stream, run)
-    n = len(ratios)
-    runs = [
+    """The text's ln p and, if that is at most `log_fpr`, its passages of counted tokens."""
+    ratios = statistic.ratios(stream, slice(None))
+    fits = [
         _forward_backward(1 + share * (ratios - 1), *chain[1:])
         for share in statistic.marked_shares
         for chain in CHAINS
     ]
     priors = np.outer(SHARE_WEIGHTS, [chain[0] for chain in CHAINS]).ravel()
-    log_weights = np.log(priors) + [log_ratio for log_ratio, _ in runs]
-    log_total = logsumexp(log_weights)
+    return _passages(statistic, stream, log_fpr, fits, priors)
+
+
+def posterior_of_one_passage(
+    statistic: Statistic, stream: int | None, log_fpr: float, begins_before: int
+) -> tuple[float, list[Passage]]:
+    """As `posterior`, for a window in which one passage begins before the token of this number."""
+    ratios = statistic.ratios(stream, slice(None))
+    n_starts = max(1, int(np.searchsorted(statistic.selection.places, begins_before)))
+    fits = [
+        _one_passage(1 + share * (ratios - 1), n_starts, LEAVE_PASSAGE)
+        for share in statistic.marked_shares
+    ]
+    return _passages(statistic, stream, log_fpr, fits, np.array(SHARE_WEIGHTS))
+
+
+def _passages(
+    statistic: Statistic,
+    stream: int | None,
+    log_fpr: float,
+    fits: list[tuple[float, Floats]],
+    priors: Floats,
+) -> tuple[float, list[Passage]]:
+    """Average the chains' fits, each a log ratio and every token's chance of being marked."""
+    log_weights = np.log(priors) + [log_ratio for log_ratio, _ in fits]
+    log_total = float(np.logaddexp.reduce(log_weights))
     # The total is a likelihood ratio with mean 1, so Markov's inequality bounds p by its inverse.
-    log_p = min(0.0, -float(log_total))
+    log_p = min(0.0, -log_total)
     if log_p > log_fpr:
         return log_p, []
-    marked = np.exp(log_weights - log_total) @ np.stack([chances for _, chances in runs])
+
+    marked = np.exp(log_weights - log_total) @ np.stack([chances for _, chances in fits])
     edges = np.flatnonzero(np.diff(marked > 0.5, prepend=False, append=False)).reshape(-1, 2)
     peak = min(LOWEST_PEAK, marked.max())
-    passages = [(a, b) for a, b in edges.tolist() if marked[a:b].max() >= peak]
-    log_spans = math.log(n * (n + 1) / 2)
+    runs = [
+        slice(start, stop) for start, stop in edges.tolist() if marked[start:stop].max() >= peak
+    ]
+    log_spans = math.log(len(marked) * (len(marked) + 1) / 2)
+    log_tails = (statistic.log_tail(statistic.values(stream, run).sum(), run) for run in runs)
     return log_p, [
-        Passage(
-            a,
-            b,
-            statistic.log_tail(statistic.values(stream, slice(a, b)).sum(), slice(a, b))
-            + log_spans,
-        )
-        for a, b in passages
+        Passage(run.start, run.stop, log_tail + log_spans)
+        for run, log_tail in zip(runs, log_tails, strict=True)
     ]
 
 
@@ -72,3 +95,23 @@ def _forward_backward(
             later = chances[t + 1]
             chances[t] *= (1 - leave) * later / predicted + leave * (1 - later) / (1 - predicted)
     return log_ratio, chances
+
+
+@compiled
+def _one_passage(ratios: Floats, n_starts: int, leave: float) -> tuple[float, Floats]:
+    """The same for exactly one passage, which begins at any of the first `n_starts` tokens."""
+    n, sums = len(ratios), np.zeros(len(ratios) + 1)
+    sums[1:] = np.cumsum(np.log(ratios * (1 - leave)))
+    # A passage from s up to e weighs exp(sums[e] - sums[s]), times the chance of leaving there.
+    begun = np.empty(n)  # ln of the total over the starts up to here
+    for t in range(n):
+        here = -sums[t] - math.log(n_starts) if t < n_starts else -np.inf
+        begun[t] = np.logaddexp(begun[t - 1], here) if t else here
+    ends = sums[1:] - math.log1p(-leave)
+    ends[:-1] += math.log(leave)
+    log_ratio, to_end, chances = -np.inf, -np.inf, np.empty(n)
+    for t in range(n - 1, -1, -1):
+        to_end = np.logaddexp(to_end, ends[t])
+        log_ratio = np.logaddexp(log_ratio, begun[t] + ends[t])
+        chances[t] = begun[t] + to_end
+    return log_ratio, np.exp(chances - log_ratio)

@@ -11,10 +11,11 @@ import torch
 
 from hfwm.arrays import Bools, Floats, Ids
 from hfwm.detection.documents import Document, TokenDocument, as_sentences, as_tokens
+from hfwm.detection.fitted import FittedStatistic, classifier_for, text_network
 from hfwm.detection.inputs import Input
 from hfwm.detection.localization import find_passages
 from hfwm.detection.reader import Reader, Reading
-from hfwm.detection.replay import ReplayStatistic, fitted_score
+from hfwm.detection.replay import ReplayStatistic, reading_network
 from hfwm.detection.selection import REASONS, select
 from hfwm.detection.statistics import EntropyStatistic, PlainStatistic, Statistic
 from hfwm.detection.stream_search import best_streams
@@ -24,10 +25,11 @@ from hfwm.prf.streams import payload_of
 from hfwm.results.score import Score, UnitScores
 from hfwm.results.units import standard_score
 from hfwm.sampling.spans import Spans
+from hfwm.schemes.race import RaceScheme
 from hfwm.schemes.sentence_scheme import SentenceScheme
 from hfwm.schemes.token_scheme import TokenScheme
 
-TESTS = ("plain", "entropy", "replay")
+TESTS = ("plain", "fitted", "entropy", "replay")
 TESTS_WITH_READER = ("entropy", "replay")
 
 Scored = list[tuple[Document, Score]]
@@ -93,8 +95,10 @@ class TokenScorer:
         self.spans = Spans(scheme.skip_between, tokenizer) if scheme.skip_between else None
         self.streams = scheme.all_streams()
         self.versions: dict[str, str | int] = dict(_library_versions())
+        if self.test == "fitted":
+            self.versions["fitted_score"] = text_network().version
         if self.test == "replay":
-            self.versions["replay_score"] = fitted_score().version
+            self.versions["replay_score"] = reading_network().version
 
     def score(self, group: Group) -> Scored:
         """Score each text as a whole."""
@@ -120,10 +124,17 @@ class TokenScorer:
     def locate(self, group: Group, method: str, log_fpr: float) -> Scored:
         """Search the only text for marked passages. The score's p-value covers the search."""
         [document], reading = group.read(self.tokenizer, self.reader)
-        whole = self.statistic([document.ids], self.skipped([document.ids]), reading)
+        ids, skipped = document.ids, self.skipped([document.ids])
+
+        def of_window(window: slice) -> Statistic:
+            part = None if skipped is None else skipped[window]
+            return self.statistic([ids[window]], part, reading and reading[window])
+
+        whole = of_window(slice(None))
         [score] = self.score_statistic(whole, with_p_values=False)
         if score.n_scored:
-            score.log_p, score.passages = find_passages(whole, self.streams, method, log_fpr)
+            found = find_passages(whole, of_window, self.streams, method, log_fpr)
+            score.log_p, score.passages = found
         if score.passages:
             score.payload = min(score.passages, key=lambda passage: passage.log_p).payload
         return [(document, score)]
@@ -142,15 +153,21 @@ class TokenScorer:
         limit: int | None = None,
     ) -> Statistic:
         """Pick the tokens that count, and fix how each is scored. The key plays no part yet."""
-        scheme = self.scheme
+        scheme, test = self.scheme, self.test
+        entropy = None if reading is None else reading.entropy
+        # Under replay, two tokens after one context would share their rivals' PRF values.
+        once = test == "replay"
+        selection = select(scheme, texts, skipped, entropy, each_context_once=once, limit=limit)
+        if test == "entropy" and entropy is not None:
+            return EntropyStatistic(scheme, selection, entropy[selection.places])
+        if test == "plain" or not isinstance(scheme, RaceScheme):
+            return PlainStatistic(scheme, selection)
         if reading is None:
-            return PlainStatistic(scheme, select(scheme, texts, skipped, limit=limit))
-        if self.test == "entropy":
-            selection = select(scheme, texts, skipped, reading.entropy, limit=limit)
-            return EntropyStatistic(scheme, selection, reading.entropy[selection.places])
-        # Two tokens after one context would share their rivals' PRF values.
-        selection = select(scheme, texts, skipped, each_context_once=True, limit=limit)
-        return ReplayStatistic(scheme, selection, reading)
+            return FittedStatistic(
+                scheme, selection, classifier_for(self.tokenizer).classes(selection)
+            )
+        surprise = classifier_for(self.tokenizer).surprise(selection) if self.tokenizer else None
+        return ReplayStatistic(scheme, selection, reading, surprise)
 
     def score_statistic(self, statistic: Statistic, with_p_values: bool = True) -> list[Score]:
         """Look at the PRF values, in every stream, and add up each text's scores."""
@@ -183,13 +200,19 @@ class TokenScorer:
 
     def _choose_test(self, test: str | None) -> str:
         possible = [t for t in self.scheme.tests if self.reader or t not in TESTS_WITH_READER]
+        if self.tokenizer is None:
+            require(
+                test != "fitted",
+                'The "fitted" test looks at how tokens are spelled: pass the tokenizer.',
+            )
+            possible = [t for t in possible if t != "fitted"]
         require(
             test not in TESTS_WITH_READER or self.reader,
             f'The "{test}" test reads the text with a model: pass model=.',
         )
         require(
             test in (None, *possible),
-            f'{type(self.scheme).__name__} has no race to replay. Use test="{possible[-1]}".',
+            f'{self.scheme.title} has no race, which that test needs. Use test="{possible[-1]}".',
         )
         return test or possible[-1]
 

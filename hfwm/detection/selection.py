@@ -37,9 +37,10 @@ class Selection:
 
     def sum_by_text(self, values: Floats) -> Floats:
         """[counted] values -> [texts] sums."""
-        # The extra 0 gives a last text without tokens somewhere to begin.
-        sums = np.add.reduceat(np.append(values, 0), self.bounds[:-1])
-        return sums * (self.bounds[1:] > self.bounds[:-1])
+        starts = self.bounds[:-1]
+        sums, has_some = np.zeros(len(starts)), self.bounds[1:] > starts
+        sums[has_some] = np.add.reduceat(values, starts[has_some])
+        return sums
 
 
 def select(

@@ -54,6 +54,11 @@ class Statistic(ABC):
         runs = zip(totals, starts, stops, strict=True)
         return np.array([self.log_tail(total, slice(start, stop)) for total, start, stop in runs])
 
+    def rough_totals(self, streams: Ids, tokens: Ids) -> Floats:
+        """[streams], a sum over these counted tokens by which the streams can be ranked."""
+        values = self.values(np.repeat(streams, len(tokens)), np.tile(tokens, len(streams)))
+        return values.reshape(len(streams), -1).sum(1)
+
     def prf_inputs(self, stream: Stream, subset: Subset) -> tuple[Ids, Ids]:
         """The contexts, each followed by its stream, and the tokens."""
         contexts, tokens = self.selection.contexts[subset], self.selection.tokens[subset]

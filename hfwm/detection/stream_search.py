@@ -10,54 +10,43 @@ from hfwm.arrays import Floats, Ids
 from hfwm.detection.statistics import Statistic
 
 # Up to this many streams, each is scored on every token.
-FEW_STREAMS = 16
+FEW_STREAMS = 32
 # Among more, each round scores the next so many tokens, and then keeps this share of the streams.
-FIRST_ROUND, LATER_ROUNDS, KEPT_SHARE = 40, 32, 0.25
-SCORES_AT_ONCE = 2**14
+TOKENS_A_ROUND, KEPT_SHARE = 40, 0.3
+SCORES_AT_ONCE = 2**15
 
 
 def best_streams(statistic: Statistic, streams: Ids) -> tuple[Ids, Floats]:
     """Each text's best stream, and the scores of the counted tokens under those."""
     selection = statistic.selection
-    starts, counts = selection.bounds[:-1], np.diff(selection.bounds)
+    counts = np.diff(selection.bounds)
+    runs = map(slice, selection.bounds[:-1], selection.bounds[1:])
+    candidates = np.broadcast_to(streams, (len(counts), len(streams)))
     if len(streams) > FEW_STREAMS:
-        runs = zip(starts, starts + counts, strict=True)
-        best = np.array([shortlist(statistic, slice(*run), streams)[0] for run in runs])
-        return best, statistic.values(np.repeat(best, counts), slice(None))
+        candidates = np.array([shortlist(statistic, run, streams) for run in runs])
 
     best, highest = np.zeros(len(counts), np.int64), np.full(len(counts), -np.inf)
     best_values = np.zeros(len(selection.places))
-    for stream in streams.tolist():
-        values = statistic.values(stream, slice(None))
+    for of_each_text in candidates.T:
+        values = statistic.values(np.repeat(of_each_text, counts), slice(None))
         totals = selection.sum_by_text(values)
         is_better = totals > highest
-        best[is_better], highest[is_better] = stream, totals[is_better]
+        best[is_better], highest[is_better] = of_each_text[is_better], totals[is_better]
         np.copyto(best_values, values, where=np.repeat(is_better, counts))
     return best, best_values
 
 
 def shortlist(statistic: Statistic, run: slice, streams: Ids) -> Ids:
-    """The few streams that score highest on a run of counted tokens, the best first."""
+    """The few streams that score highest on a run of counted tokens, by successive halving."""
     # The tokens whose scores vary most tell the most, so they come first.
     waiting = run.start + np.argsort(-statistic.variances[run], kind="stable")
-    totals, size = np.zeros(len(streams)), FIRST_ROUND
-    while len(waiting):
-        size = size if len(streams) > FEW_STREAMS else len(waiting)
-        totals += _totals(statistic, waiting[:size], streams)
-        waiting, size = waiting[size:], LATER_ROUNDS
-        if len(waiting) and len(streams) > FEW_STREAMS:
-            n_kept = max(FEW_STREAMS, int(KEPT_SHARE * len(streams)))
-            kept = np.argpartition(-totals, n_kept - 1)[:n_kept]
-            streams, totals = streams[kept], totals[kept]
-    return streams[np.argsort(-totals, kind="stable")[:FEW_STREAMS]]
-
-
-def _totals(statistic: Statistic, tokens: Ids, streams: Ids) -> Floats:
-    """[streams], the sum of these tokens' scores under each."""
-    totals = np.empty(len(streams))
-    step = max(1, SCORES_AT_ONCE // len(tokens))
-    for at in range(0, len(streams), step):
-        some = streams[at : at + step]
-        values = statistic.values(np.repeat(some, len(tokens)), np.tile(tokens, len(some)))
-        totals[at : at + step] = values.reshape(len(some), -1).sum(1)
-    return totals
+    totals = np.zeros(len(streams))
+    while len(streams) > FEW_STREAMS:
+        tokens, waiting = waiting[:TOKENS_A_ROUND], waiting[TOKENS_A_ROUND:]
+        step = SCORES_AT_ONCE // TOKENS_A_ROUND
+        for at in range(0, len(streams) if len(tokens) else 0, step):
+            totals[at : at + step] += statistic.rough_totals(streams[at : at + step], tokens)
+        n_kept = max(FEW_STREAMS, int(KEPT_SHARE * len(streams)) if len(waiting) else 0)
+        kept = np.argpartition(-totals, n_kept - 1)[:n_kept]
+        streams, totals = streams[kept], totals[kept]
+    return streams

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from hfwm import kernels
-from hfwm.arrays import Array, Ids, compiled
+from hfwm.arrays import Array, Floats, Ids, compiled
 from hfwm.kernels.rounds import absorb, four_words, to_uniform, word, words_by_torch
 from hfwm.keys import Key
+from hfwm.prf.streams import with_streams
 
 NAME = "philox4x32-10-v1"
 
@@ -56,6 +57,17 @@ def uniforms_by_row(
     """As `uniforms`, with row i under `keys[key_choice[i]]`."""
     halves = torch.tensor(_halves(*keys), device=key_choice.device)[key_choice.long()]
     return to_uniform(_hash(halves, contexts, tokens, 8, "float32"))
+
+
+def uniforms_by_stream(key: Key, contexts: Ids, tokens: Ids, streams: Ids) -> Floats:
+    """[n, streams], the `uniforms` of [n, 1] tokens with each stream in turn behind the context."""
+    if contexts.shape[1] != 4:
+        every = with_streams(contexts.repeat(len(streams), 0), np.tile(streams, len(tokens)))
+        return uniforms(key, every, tokens.repeat(len(streams), 0)).reshape(len(tokens), -1)
+    out = np.empty((len(tokens), len(streams)), np.float32)
+    [(k0, k1)] = _halves(key)
+    _hash_by_stream(k0, k1, contexts, tokens, np.ascontiguousarray(streams), out)
+    return to_uniform(out)  # type: ignore[arg-type,return-value]
 
 
 def _halves(*keys: Key) -> list[tuple[int, int]]:
@@ -102,6 +114,17 @@ def _hash_one_a_row(
             at = 5 * row
             state = absorb((c[at], c[at + 1], c[at + 2], c[at + 3], c[at + 4]), k0, k1)
             out[row] = word(state, tokens[row], k0, k1) >> shift
+
+
+@compiled
+def _hash_by_stream(
+    k0: int, k1: int, contexts: Ids, tokens: Ids, streams: Ids, out: Floats
+) -> None:
+    """For the search among payloads. The compiler hashes each context once, outside the loop."""
+    for row in range(len(out)):
+        (c0, c1, c2, c3), token, values = contexts[row], tokens[row, 0], out[row]
+        for at in range(len(streams)):
+            values[at] = word(absorb((c0, c1, c2, c3, streams[at]), k0, k1), token, k0, k1) >> 8
 
 
 @compiled

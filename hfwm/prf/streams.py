@@ -13,6 +13,7 @@ from hfwm.arrays import Array
 MAX_VOICES = 256
 # Each further bit doubles the detector's search.
 MAX_PAYLOAD_BITS = 20
+MAX_STREAMS = 2**23
 
 
 def stream_of(voices: Array, payloads: Array | None) -> Array:

@@ -25,12 +25,14 @@ def checked_parameters(watermark: object) -> dict[str, object]:
     """Each saved parameter as its annotated type, or a ValueError that names it and no value."""
     scheme: type = type(watermark)
     checked, problem = {}, None
-    for name, validate in _validators(scheme).items():
+    for name, adapter in _validators(scheme).items():
         value = getattr(watermark, name)
         value = value.item() if isinstance(value, np.generic) else value
         try:
             # Strictly, or "0.1" and True would pass for numbers. But JSON has lists for tuples.
-            [checked[name]] = validate((value,), strict=not isinstance(value, list | tuple | dict))
+            [checked[name]] = adapter.validate_python(
+                (value,), strict=not isinstance(value, list | tuple | dict)
+            )
         except ValidationError as error:
             problem = f"{name}: {error.errors()[0]['msg'].removeprefix('Value error, ')}"
             break
@@ -48,11 +50,10 @@ def hide_constraints(function: Callable[..., None]) -> None:
 
 
 @cache
-def _validators(scheme: type) -> dict[str, Callable[..., tuple[object]]]:
+def _validators(scheme: type) -> dict[str, TypeAdapter[tuple[object]]]:
     hints = get_type_hints(scheme, include_extras=True)
+    names = [f.name for f in fields(scheme) if f.name != "key" and "not_saved" not in f.metadata]
     # Each in a tuple, because pydantic takes no config for a type that is itself a dataclass.
     return {
-        f.name: TypeAdapter(tuple[hints[f.name]], config=_CONFIG).validate_python  # type: ignore[valid-type]
-        for f in fields(scheme)
-        if f.name != "key" and not f.metadata.get("not_saved")
-    }
+        name: TypeAdapter(tuple.__class_getitem__(hints[name]), config=_CONFIG) for name in names
+    }  # type: ignore[arg-type]

@@ -61,7 +61,7 @@ def race(
 class RaceScheme(TokenScheme, abstract=True):
     """A scheme whose chosen tokens tend to have high PRF values, under one key or two."""
 
-    tests: ClassVar[tuple[str, ...]] = ("plain", "entropy", "replay")
+    tests: ClassVar[tuple[str, ...]] = ("plain", "fitted", "entropy", "replay")
     takes_whole_rows: ClassVar[bool] = True
 
     @property
@@ -75,7 +75,16 @@ class RaceScheme(TokenScheme, abstract=True):
         return (1.0,)
 
     def prf_values(self, contexts: Ids, tokens: Ids) -> list[Floats]:
-        return [philox.uniforms(key, contexts, tokens) for key in self.hash_keys]
+        return self.combine([philox.uniforms(key, contexts, tokens) for key in self.hash_keys])
+
+    def prf_values_by_stream(self, contexts: Ids, tokens: Ids, streams: Ids) -> list[Floats]:
+        """`prf_values` of [n, 1] tokens in each of many streams, as [n, streams]."""
+        keys = self.hash_keys
+        return self.combine([philox.uniforms_by_stream(k, contexts, tokens, streams) for k in keys])
+
+    def combine(self, by_key: list[Floats]) -> list[Floats]:
+        """From the values under each of `hash_keys` to those under each of `shares`."""
+        return by_key
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
         evidence = np.zeros(tokens.shape)

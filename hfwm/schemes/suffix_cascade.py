@@ -48,6 +48,7 @@ class SuffixCascade(RaceScheme):
     voices: Voices = 8
 
     mechanism: ClassVar[Mechanism] = "race"
+    has_history: ClassVar[bool] = True
 
     def contexts(self, preceding: Array, repeat_lengths: Callable[[], Array]) -> Array:
         shortest = 1 + (preceding[:, -1] < COMMON_BELOW)

@@ -9,7 +9,7 @@ from pydantic import Field
 from scipy import special
 from torch import Tensor
 
-from hfwm.arrays import Floats, Ids
+from hfwm.arrays import Floats
 from hfwm.keys import Key
 from hfwm.prf import philox
 from hfwm.schemes.parameters import Probability
@@ -112,8 +112,8 @@ class TextSeal2(TwoKeyScheme):
         clocks = z.mul_(math.sqrt(0.5)).erfc_().mul_(-0.5).log1p_().neg_()  # -ln Φ(z)
         return only_winner(logits, clocks.log_().neg_())
 
-    def prf_values(self, contexts: Ids, tokens: Ids) -> list[Floats]:
-        return [fuse(*super().prf_values(contexts, tokens))]
+    def combine(self, by_key: list[Floats]) -> list[Floats]:
+        return [fuse(*by_key)]
 
     @property
     def clock_correlation(self) -> float:

@@ -18,7 +18,7 @@ from hfwm.errors import require
 from hfwm.hook.routes import TokenRoutes
 from hfwm.keys import Key
 from hfwm.loading import Model, Tokenizer
-from hfwm.prf.streams import MAX_PAYLOAD_BITS, MAX_VOICES, stream_of
+from hfwm.prf.streams import MAX_PAYLOAD_BITS, MAX_STREAMS, MAX_VOICES, stream_of
 from hfwm.results.detection import UnitName
 from hfwm.sampling.spans import DelimiterPairs, parse_pairs
 from hfwm.schemes.parameters import OMITTED_AT_DEFAULT
@@ -89,6 +89,8 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
     needs_sampling: ClassVar[bool] = True
     # True if, on a GPU, `reweight` over the whole vocabulary beats waiting to count the survivors.
     takes_whole_rows: ClassVar[bool] = False
+    # True if `contexts` looks at the repeats, so that it matters where an answer begins.
+    has_history: ClassVar[bool] = False
     # With fewer scored tokens than this, a text that is not flagged is "inconclusive".
     min_scored: ClassVar[int] = 50
     # How many contexts of one answer get marked at most, if there is a limit.
@@ -259,6 +261,10 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
         require(
             self.context_width or self.deduplicate_contexts == "none",
             'With no context, every step repeats the first: deduplicate_contexts must be "none".',
+        )
+        require(
+            self.voices << self.payload_bits <= MAX_STREAMS,
+            f"voices times 2**payload_bits may be {MAX_STREAMS:,} at most: the detector tries all.",
         )
         if self.payload is not None:
             require(self.payload_bits, "A payload needs a watermark made with payload_bits=.")

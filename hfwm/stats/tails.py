@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from hfwm.arrays import Floats, Ids
+from hfwm.arrays import Floats, Ids, compiled
 
 # t -> the sum's cumulant function K(t) and its first two derivatives
 Cumulants = Callable[[Floats], tuple[Floats, Floats, Floats]]
@@ -94,6 +94,50 @@ def lattice_tail(score: int, pmfs: Floats, counts: Ids) -> float:
     above = np.arange(size // 2)
     tail = pmf_of_sum[(score + above) % size] @ np.exp(-upward * above)
     return min(0.0, float(cumulant[0] - upward[0] * score + np.log(max(tail, 1e-12))))
+
+
+class TailTable:
+    """Saddlepoint tails for many sums of a few kinds of term, from a table that is made once.
+
+    Args:
+        pmfs: [kinds, values], each kind's chance of each value.
+        values: Evenly spaced.
+        step: Their spacing.
+    """
+
+    # The tilts are dense near 0, where long sums need them, and leave 0 itself out.
+    TILTS = 0.02 * np.sinh(np.arange(-219.5, 280) / 40)
+
+    def __init__(self, pmfs: Floats, values: Floats, step: float) -> None:
+        tilted = pmfs * np.exp(self.TILTS[:, None, None] * values)
+        totals = tilted.sum(2)
+        means = tilted @ values / totals
+        variances = (tilted * (values - means[..., None]) ** 2).sum(2) / totals
+        self.step, self.cumulants = step, np.stack([np.log(totals), means, variances], 1)
+
+    def log_tails(self, scores: Floats, counts: Ids) -> Floats:
+        """For [sums] scores, each of [sums, kinds] terms."""
+        return special.log_ndtr(-_deviates(self.TILTS, self.cumulants, self.step, scores, counts))
+
+
+@compiled
+def _deviates(tilts: Floats, cumulants: Floats, step: float, scores: Floats, counts: Ids) -> Floats:
+    """The normal deviate of `_tail_at`, which is nearly straight between two tilts' means."""
+    deviates, ends = np.empty(len(scores)), np.empty((2, 2))
+    for row in range(len(scores)):
+        score, low, high = scores[row] - step / 2, 0, len(tilts) - 1
+        while high - low > 1:
+            middle = (low + high) // 2
+            is_below = (cumulants[middle, 1] * counts[row]).sum() <= score
+            low, high = (middle, high) if is_below else (low, middle)
+        for end, at in enumerate((low, high)):
+            t, (cumulant, mean, variance) = tilts[at], (cumulants[at] * counts[row]).sum(1)
+            w = np.sign(t) * np.sqrt(2 * (t * mean - cumulant))
+            u = 2 * np.sinh(t * step / 2) / step * np.sqrt(variance)
+            ends[end] = mean, w + np.log(u / w) / w
+        # Past the last tilt this gives that tilt's tail, which errs on the safe side.
+        deviates[row] = np.interp(score, ends[:, 0], ends[:, 1]) if score >= ends[0, 0] else -np.inf
+    return deviates
 
 
 def _saddlepoint(cumulants: Cumulants, scores: Floats, low: Floats | float, high: float) -> Floats:

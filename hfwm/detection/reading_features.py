@@ -1,4 +1,4 @@
-"""What a reading says about how sure the writer was of each token. None of it involves the key."""
+"""What a reading says about how sure the generating model was. None of it involves the key."""
 
 from itertools import pairwise
 
@@ -7,18 +7,36 @@ from scipy import ndimage, special
 
 from hfwm.arrays import Floats, Ids
 from hfwm.detection.reader import Reading
+from hfwm.detection.selection import Selection
+from hfwm.detection.token_features import MAX_MATCH, pattern_features
 
-# Writers sample below temperature 1 and truncate, so their laws are sharper than the reader's.
+# Text is sampled below temperature 1 and with truncation, which is sharper than a reader's view.
 SHARPNESS = 1.8
 
 
-def features(reading: Reading, ids: Ids, starts: Ids) -> Floats:
-    """[tokens, features] for documents laid end to end. The fitted score depends on this order."""
-    documents = (slice(*bounds) for bounds in pairwise(starts))
-    return np.concatenate([_of_document(reading[rows], ids[rows]) for rows in documents])
+def reading_features(
+    reading: Reading, selection: Selection, surprise: Floats | None, correlation: Floats | float
+) -> Floats:
+    """[counted, features], the replay network's inputs. Its weights depend on this order.
+
+    Args:
+        reading: Of all the selection's tokens.
+        selection: The texts, and the tokens that count.
+        surprise: [counted], the fitted test's guess. Without a tokenizer there is none.
+        correlation: Below 1 if the scheme mixes fresh noise into its PRF values.
+    """
+    texts = (slice(*bounds) for bounds in pairwise(selection.starts))
+    read = np.concatenate([_of_text(reading[text], selection.ids[text]) for text in texts])
+    patterns, zeros = pattern_features(selection), np.zeros(len(selection.places))
+    matches = np.hstack(np.divmod(patterns[:, :2], MAX_MATCH + 1)) / 2 - 1
+    widths = patterns[:, -1:] == np.arange(1, 5)
+    guess = (zeros, zeros) if surprise is None else (surprise, zeros + 1)
+    noise = zeros + 3 * np.sqrt(1 - np.square(correlation))
+    columns = [read[selection.places], matches, widths, *guess, noise]
+    return np.column_stack(columns).astype(np.float32)
 
 
-def _of_document(reading: Reading, ids: Ids) -> Floats:
+def _of_text(reading: Reading, ids: Ids) -> Floats:
     log_prob, entropy = np.maximum(reading.log_prob, -12), np.minimum(reading.entropy, 6)
     rivals = np.maximum(reading.rival_log_probs, -14)
     lead = log_prob - rivals[:, 0]
@@ -35,16 +53,16 @@ def _of_document(reading: Reading, ids: Ids) -> Floats:
         np.exp(SHARPNESS * rivals[:, 0] - all_rivals),
         (np.exp(rivals) * (rivals > log_prob[:, None])).sum(1),  # how deep in the nucleus it lies
     ]
-    # How the text nearby compares with the reader's hopes tells the temperature, and the fit.
+    # How the text nearby compares with what the reader expected tells the temperature, and the fit.
     nearby = [
         np.log1p(np.minimum(np.arange(len(ids)), 200)) / 2 - 2,
         *(3 * _average(log_prob + entropy, 201), _average(log_prob + entropy, 13)),
         *(_average(log_prob, 201) + 1, _average(log_prob, 13) + 1),
         *(_average(entropy, 201) - 1.5, 20 * _average(log_prob < -5, 201)),
-        *(_shifted(log_prob, by) / 3 for by in (1, 2, -1)),
-        *(_shifted(entropy, by) / 2 for by in (1, -1)),
+        *(_shifted(log_prob, by) / 3 for by in (1, 2, 3, 4, -1, -2)),
+        *(_shifted(entropy, by) / 2 for by in (1, 2, -1)),
     ]
-    # A token that recurs probably came from the prompt, which the writer saw and the reader didn't.
+    # A token that recurs probably came from the prompt, which the reader has not seen.
     pairs = _shifted(ids, 1) << 31 | ids
     recurring = [*_seen(ids, ids), *_seen(pairs, pairs), *_seen(reading.rivals[:, 0], ids)]
     return np.stack([*this_step, *nearby, *recurring], 1, dtype=np.float32)
@@ -57,7 +75,7 @@ def _average(values: np.ndarray, width: int) -> Floats:
 
 
 def _shifted(values: np.ndarray, by: int) -> np.ndarray:
-    return np.pad(values, 2)[2 - by :][: len(values)]
+    return np.pad(values, 4)[4 - by :][: len(values)]
 
 
 def _seen(wanted: Ids, sequence: Ids) -> tuple[Floats, Floats]:
