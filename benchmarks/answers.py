@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from common import KEY, LARGE, SMALL, encode_prompts, load, unseen_prompts
+from common import KEY, LARGE, SCHEMES, SMALL, encode_prompts, load, unseen_prompts
 
 import hfwm
-from hfwm.schemes import SCHEMES
 
 SPANISH = [
     f"Responde en español. {request} {topic}."
@@ -61,6 +60,7 @@ def answers(name: str, data: Path, cache: Path) -> list[str]:
         for start in range(0, len(prompts), 48):
             inputs = encode_prompts(tokenizer, prompts[start : start + 48])
             ids = model.generate(
+                custom_generate=hfwm.BestOfN(tokenizer, n=1),  # finished answers leave the batch
                 **inputs,
                 watermarking_config=watermark(name),
                 do_sample=True,

@@ -13,7 +13,9 @@ import torch
 import transformers
 
 from hfwm.loading import open_model
+from hfwm.schemes.registry import marking_schemes
 
+SCHEMES = [scheme for scheme in marking_schemes() if scheme.unit == "token"]
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 KEY = 0x243F6A8885A308D3
 SAMPLING = {"temperature": 0.7, "top_k": 50, "top_p": 0.9}
@@ -56,8 +58,9 @@ def read_rows(data: Path, name: str) -> list[dict]:
 
 
 def unseen_prompts(data: Path) -> list[str]:
-    """The quarter of the prompts that fitting/collect.py leaves out."""
-    rows = read_rows(data, "prompts")
+    """The quarter of the prompts that fitting/collect.py leaves out, less those of its rewrites."""
+    rewritten = {row["prompt"] for row in read_rows(data, "rewrites")}
+    rows = [row for row in read_rows(data, "prompts") if row["prompt"] not in rewritten]
     return [
         r["prompt"]
         for r in rows

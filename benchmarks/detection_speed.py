@@ -63,8 +63,8 @@ def from_ids(documents: list[list[int]], config, vllm: Path | None) -> None:
         compare("one list of a million ids, `TextSeal`", "vLLM", len(joined), *runs, 2)
 
 
-def from_text(texts: list[str], tokenizer, wm) -> None:
-    detector = hfwm.Detector(wm, tokenizer)
+def from_text(texts: list[str], tokenizer, wm, test: str) -> None:
+    detector = hfwm.Detector(wm, tokenizer, test=test)
     tokenize = partial(tokenizer, add_special_tokens=False, return_attention_mask=False)
     ids_only = partial(tokenizer.backend_tokenizer.encode_batch_fast, add_special_tokens=False)
     for label, batch, peer, theirs, rounds in [
@@ -74,11 +74,13 @@ def from_text(texts: list[str], tokenizer, wm) -> None:
     ]:
         tokens = sum(map(len, tokenize(batch)["input_ids"]))
         runs = partial(detector.detect_batch, batch), partial(theirs, batch)
-        compare(label, peer, tokens, *runs, rounds)
+        compare(f"{label}, `{wm.title}`, {test}", peer, tokens, *runs, rounds)
 
 
 def locating(documents: list[list[int]], tokenizer, wm) -> None:
-    heading("`locate` on one text", "Tokens", "Method", "s", "Tokenizer's times", "Peak MB, arrays")
+    heading(
+        f"`locate`, `{wm.title}`", "Tokens", "Method", "s", "Tokenizer's times", "Peak MB, arrays"
+    )
     detector, joined = hfwm.Detector(wm, tokenizer), [token for ids in documents for token in ids]
     for n in (100_000, 1_000_000):
         text = tokenizer.decode(joined[:n])
@@ -115,8 +117,10 @@ def main(data: Path, vllm: Path | None = None) -> None:
     documents = tokenizer(texts, add_special_tokens=False)["input_ids"]
     heading("Detection, tokens a second", "Work", "hfwm", "Peer", "Peer's", "Ratio")
     from_ids(documents[::3], model.config, vllm)
-    from_text(texts, tokenizer, wm)
+    for scheme, test in [(wm, "plain"), (wm, "fitted"), (hfwm.SuffixCascade(KEY), "fitted")]:
+        from_text(texts, tokenizer, scheme, test)
     locating(documents, tokenizer, wm)
+    locating(documents, tokenizer, hfwm.SuffixCascade(KEY))
     reading(documents, model, tokenizer, wm)
 
 

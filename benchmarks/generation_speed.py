@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 import transformers as hf
-from common import (
+from common import SCHEMES, (
     KEY,
     SAMPLING,
     SMALL,
@@ -25,7 +25,6 @@ from common import (
 
 import hfwm
 from hfwm.sampling.filters import Filters
-from hfwm.schemes import SCHEMES
 
 VOCABULARY = 151_936
 TOPICS = ["tides", "jazz", "bread", "chess", "glaciers", "bees", "Rome", "sleep"]
@@ -54,7 +53,7 @@ def sampling_step(batch: int, mark, device="cpu", spread=3, length=200, **settin
 
 
 def every_scheme() -> dict:
-    marks = {kind.__name__: kind(KEY) for kind in SCHEMES if issubclass(kind, hfwm.TokenScheme)}
+    marks = {kind.__name__: kind(KEY) for kind in SCHEMES}
     selfhash = hfwm.Kirchenbauer(KEY, seeding="selfhash")
     spans = hfwm.TextSeal(KEY, skip_between=[([1, 2, 3], [4, 5, 6])])
     return {"no watermark": None, **marks, "selfhash": selfhash, "`skip_between`": spans}

@@ -1,10 +1,8 @@
-"""How many tokens each test needs, and how it bears unseen writers, edits and damaged text.
+"""How many tokens each test needs, and how it bears unseen models and damaged text.
 
 python benchmarks/power.py DATA CACHE
 """
 
-import random
-import re
 import sys
 import textwrap
 import unicodedata
@@ -12,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 from answers import RUNS, answers, prompts_of, watermark
-from common import LARGE, SMALL, heading, load, row
+from common import LARGE, SCHEMES, SMALL, heading, load, row
 from markdown_it import MarkdownIt
 from readings import detector, remember_readings
 
 from hfwm.detection.reader import Reading
-from hfwm.schemes import SCHEMES
-from hfwm.schemes.race import RaceScheme
+from hfwm.detection.scorers import TESTS
 
 LENGTHS = [20, 40, 60, 80, 100, 130, 160, 200, 250, 300]
 
@@ -57,6 +54,7 @@ def half_the_tokens(texts: list[str], prompts: list[str]) -> None:
         title,
         "Reader",
         "plain",
+        "fitted",
         "entropy, bare",
         "entropy",
         "replay",
@@ -64,7 +62,9 @@ def half_the_tokens(texts: list[str], prompts: list[str]) -> None:
         "replay, prompted",
     )
     resamples = np.random.default_rng(0).integers(len(documents), size=(1000, len(documents)))
-    plain = by_length(detector(wm, LARGE), documents)
+    plain, fitted = (
+        by_length(detector(wm, LARGE, None, t), documents) for t in ("plain", "fitted")
+    )
     for reader in (SMALL, LARGE):
         # As published, the reader sees the bare text. Ours first sees a generic chat turn.
         no_turn = [(tokenizer.bos_token_id,)] * len(documents)
@@ -72,35 +72,23 @@ def half_the_tokens(texts: list[str], prompts: list[str]) -> None:
         entropy = by_length(detector(wm, LARGE, reader, "entropy"), documents)
         replay = by_length(detector(wm, LARGE, reader), documents)
         prompted = by_length(detector(wm, LARGE, reader), documents, prompts)
-        needed = [tokens_needed(curves) for curves in (plain, bare, entropy, replay)]
+        needed = [tokens_needed(curves) for curves in (plain, fitted, bare, entropy, replay)]
         ratios = [tokens_needed(entropy[:, i]) / tokens_needed(replay[:, i]) for i in resamples]
         low, high = np.nanpercentile(ratios, [5, 95])
-        ratio = f"{needed[2] / needed[3]:.2f} (90%: {low:.2f} to {high:.2f})"
+        ratio = f"{needed[3] / needed[4]:.2f} (90%: {low:.2f} to {high:.2f})"
         row(reader, *(f"{n:.0f}" for n in needed), ratio, f"{tokens_needed(prompted):.0f}")
-
-
-def edit_words(text: str, share: float, spare: list[str], rng: random.Random) -> str:
-    """Delete, replace or add to a share of the words, a third each."""
-
-    def edit(match: re.Match) -> str:
-        if rng.random() >= share:
-            return match[0]
-        return rng.choice(["", " " + rng.choice(spare), match[0] + " " + rng.choice(spare)])
-
-    return re.sub(r" \S+", edit, text)
 
 
 def compare_tests(label: str, name: str, texts: list[str], reader: str) -> None:
     wm, writer = watermark(name), RUNS[name].writer
-    tests = ["plain", "entropy", "replay"][: 3 if isinstance(wm, RaceScheme) else 2]
-    results = [evidence(detector(wm, writer, reader, test).detect_batch(texts)) for test in tests]
-    cells = [f"{np.mean(own):.1f} ({np.mean(own >= 3):.0%})" for own in results]
+    results = {t: evidence(detector(wm, writer, reader, t).detect_batch(texts)) for t in wm.tests}
+    cells = {t: f"{np.mean(own):.1f} ({np.mean(own >= 3):.0%})" for t, own in results.items()}
     tokens = np.mean([len(ids) for ids in load(writer)[1](texts)["input_ids"]])
-    row(label, len(texts), f"{tokens:.0f}", *[*cells, ""][:3])
+    row(label, len(texts), f"{tokens:.0f}", *(cells.get(test, "") for test in TESTS))
 
 
-def unseen(data: Path, cache: Path, texts: list[str]) -> None:
-    columns = "Answers", "Mean tokens", "plain", "entropy", "replay"
+def unseen(data: Path, cache: Path) -> None:
+    columns = "Answers", "Mean tokens", *TESTS
     heading(
         "Mean -log10 p (and share flagged) in cases that the fit has not seen", "Case", *columns
     )
@@ -112,9 +100,6 @@ def unseen(data: Path, cache: Path, texts: list[str]) -> None:
         ("135M writing, 360M reading", "TextSeal", LARGE),
     ]:
         compare_tests(label, name, answers(name, data, cache), reader)
-    spare, rng = " ".join(texts).split(), random.Random(0)
-    edited = [edit_words(text, 0.1, spare, rng) for text in texts[::2]]
-    compare_tests("10% of words edited", "main", edited, SMALL)
     heading("Every scheme, the 135M model writing and reading", "Scheme", *columns)
     for name in (kind.__name__ for kind in SCHEMES):
         compare_tests(name, name, answers(name, data, cache), SMALL)
@@ -159,7 +144,7 @@ def main(data: Path, cache: Path) -> None:
     remember_readings(cache)
     texts = answers("main", data, cache)
     half_the_tokens(texts, prompts_of("main", data))
-    unseen(data, cache, texts)
+    unseen(data, cache)
     damaged(texts, answers("spanish", data, cache))
 
 

@@ -6,10 +6,9 @@ python benchmarks/schemes.py DATA REPORT.json [SCHEME...], by default every toke
 import sys
 from pathlib import Path
 
-from common import KEY, SAMPLING, SMALL, load, read_rows, unseen_prompts
+from common import KEY, SAMPLING, SCHEMES, SMALL, load, read_rows, unseen_prompts
 
 import hfwm
-from hfwm.schemes import SCHEMES
 
 data, path = map(Path, sys.argv[1:3])
 kinds = [getattr(hfwm, name) for name in sys.argv[3:]] or SCHEMES

@@ -19,7 +19,6 @@ import answers as earlier
 import numpy as np
 import torch
 from common import KEY, LARGE, SAMPLING, SMALL, heading, load, read_rows, row
-from hfwm.detection.sentences import SentenceChecker
 
 import hfwm
 from hfwm.evaluation.edits import left_intact, reword
@@ -151,8 +150,7 @@ def false_positives(keys: int = 300) -> None:
         f"Human text, fpr={FPR}", "Language", "Texts", "Over keys", "Worst key", "Paper's z > 3"
     )
     sems = [replace(sem, key=KEY + n) for n in range(keys)]
-    exact = [SentenceChecker(own, None, FPR, 0, 1) for own in sems]
-    paper = [SentenceChecker(replace(own, rule="paper"), None, FPR, 0, 1) for own in sems[:50]]
+    paper = [replace(own, rule="paper") for own in sems[:50]]
     pooled = []
     for language in sorted({r["lang"] for r in human}):
         texts = [r["text"] for r in human if r["lang"] == language]
@@ -165,9 +163,9 @@ def false_positives(keys: int = 300) -> None:
         )
 
         def results(checkers, paths=paths):
-            return [[c.result(np.array(path, int)) for path in paths] for c in checkers]
+            return [[c.score_clusters(np.array(path, int)) for path in paths] for c in checkers]
 
-        hits = np.array([[r.is_watermarked for r in own] for own in results(exact)])
+        hits = np.array([[r.log_p <= np.log(FPR) for r in own] for own in results(sems)])
         above = np.array([[r.z_score > 3 for r in own] for own in results(paper)])
         pooled.append((hits, above))
         row(language, len(texts), *rates(hits, above))

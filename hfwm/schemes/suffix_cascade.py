@@ -45,7 +45,7 @@ class SuffixCascade(RaceScheme):
         'watermarked'
     """
 
-    voices: Voices = 8
+    voices: Voices = 4
 
     mechanism: ClassVar[Mechanism] = "race"
     has_history: ClassVar[bool] = True
