@@ -12,9 +12,10 @@ from tempfile import TemporaryDirectory
 
 import torch
 import transformers as hf
-from common import SCHEMES, (
+from common import (
     KEY,
     SAMPLING,
+    SCHEMES,
     SMALL,
     describe_machine,
     heading,

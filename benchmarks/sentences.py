@@ -68,7 +68,7 @@ def write(writer: str, prompt: str, index: int) -> dict:
         **SAMPLING | LENGTH,
     )
     [trace] = sampler.traces
-    steps = [s for s in trace.steps[1:20] if s.chosen.cluster is not None]
+    steps = [s for s in trace.steps[1:20] if s.chosen.sentence]
     return {
         "text": first(trace.text, 20),
         "reasons": [step.chosen.reason for step in steps],

@@ -129,6 +129,13 @@ def train(
     network.eval()
 
 
+def chances_in_race(probabilities: np.ndarray, won: np.ndarray) -> np.ndarray:
+    """[n, cells] of the fitted test, for tokens that won or lost with these probabilities."""
+    p, u = probabilities.clip(1e-6, 1 - 1e-6)[:, None], 1 - fitted.CELL_EDGES
+    below = np.where(won[:, None], u ** (1 / p), (u - p * u ** (1 / p)) / (1 - p))
+    return -np.diff(below, axis=1)
+
+
 class TextNetwork(nn.Module):
     """`fitted.TextNetwork`, with each token's vectors as a product of two small matrices."""
 
@@ -141,10 +148,13 @@ class TextNetwork(nn.Module):
         self.output = nn.Linear(hidden, 1, bias=False)
         self.words.weight.data *= 0.02
         self.patterns.weight.data *= 0.05
-        size = len(fitted.PROBABILITIES)
+        # A class is a mixture of unmarked tokens, of two kinds of loser, and of winners.
+        winners = [0.9, 0.75, 0.6, 0.45, 0.3, 0.2, 0.12, 0.07, 0.04, 0.02, 0.008]
+        probabilities = np.array([0, 0.7, 0.3, *winners])
+        size = len(probabilities)
         self.slopes = nn.Parameter(torch.linspace(-1, 1, size))
         self.levels = nn.Parameter(3.0 * (torch.arange(size) == 0))
-        ratios = fitted.cell_chances_when_marked(fitted.PROBABILITIES) / fitted.CELL_CHANCES
+        ratios = chances_in_race(probabilities, np.arange(size) > 2) / fitted.CELL_CHANCES
         self.ratios = torch.tensor(ratios).float()
 
     def surprise(self, words, spellings, patterns):
@@ -186,10 +196,7 @@ def fit_text_network(parts: list[Examples], clean: list[Examples]) -> None:
     words = [word for word, count in counts.most_common() if count >= MIN_WORD_COUNT]
     rows = {word: row for row, word in enumerate(words, 1)}
     inputs = [torch.cat(x) for x in zip(*(text_inputs(part, rows) for part in parts), strict=True)]
-    targets = [
-        p.weight * fitted.cell_chances_when_marked(np.where(p.won[:, 0], p.probabilities[:, 0], 1))
-        for p in parts
-    ]
+    targets = [p.weight * chances_in_race(p.probabilities[:, 0], p.won[:, 0]) for p in parts]
     network = TextNetwork(len(words))
     train(network, inputs, torch.tensor(np.concatenate(targets)).float(), epochs=3, decay=0.1)
 
@@ -205,7 +212,9 @@ def fit_text_network(parts: list[Examples], clean: list[Examples]) -> None:
             "pattern_weights": network.patterns.weight,
             "output_weights": network.output.weight[0],
             "class_edges": torch.tensor(centers[1:] - half / 2).float(),
-            "class_mixtures": network.mixtures(torch.tensor(centers)[:, None]),
+            "class_chances": network.mixtures(torch.tensor(centers)[:, None])
+            @ network.ratios.double()
+            * torch.tensor(fitted.CELL_CHANCES),
         }
     arrays = {name: tensor.detach().contiguous().numpy() for name, tensor in arrays.items()}
     listed = np.frombuffer(json.dumps(words).encode(), np.uint8)
@@ -241,8 +250,8 @@ class ReadingNetwork(nn.Module):
         super().__init__()
         self.log_null = torch.tensor(replay.CELL_CHANCES).log().float()
         self.layers = nn.Sequential(
-            *(nn.Linear(n_inputs, 96), nn.SiLU()),
-            *(nn.Linear(96, 32), nn.SiLU()),
+            *(nn.Linear(n_inputs, 128), nn.SiLU(), nn.Dropout(0.15)),
+            *(nn.Linear(128, 32), nn.SiLU()),
             nn.Linear(32, len(self.log_null)),
         )
 
@@ -255,9 +264,9 @@ def fit_reading_network(parts: list[Examples]) -> None:
     pairs = (replay_examples(part, (part.selection.contexts >= 0).all()) for part in parts)
     inputs, targets = (torch.from_numpy(np.concatenate(x)) for x in zip(*pairs, strict=True))
     network = ReadingNetwork(inputs.shape[1])
-    train(network, [inputs], targets, epochs=8, decay=0.05)
+    train(network, [inputs], targets, epochs=8, decay=0.1)
     arrays = {}
-    for index, layer in enumerate(network.layers[::2]):
+    for index, layer in enumerate(m for m in network.layers if isinstance(m, nn.Linear)):
         arrays[f"weight{index}"] = layer.weight.detach().numpy().T
         arrays[f"bias{index}"] = layer.bias.detach().numpy()
     np.savez_compressed(FOLDER / "replay_score.npz", version=REPLAY_VERSION, **arrays)

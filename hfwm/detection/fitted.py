@@ -29,9 +29,6 @@ from hfwm.stats.tails import TailTable
 # The cells are ranges of 1 - u: four to each power of two, down to 2**-10.
 CELL_EDGES = np.r_[0, np.outer(2.0 ** np.arange(-10, 0), [1, 1.25, 1.5, 1.75]).ravel(), 1]
 CELL_CHANCES = np.diff(CELL_EDGES)
-# A class is a mixture of tokens that were sampled with these probabilities. At 1, as for an edited
-# token, the PRF value is uniform.
-PROBABILITIES = np.array([1, 0.9, 0.75, 0.6, 0.45, 0.3, 0.2, 0.12, 0.07, 0.04, 0.02, 0.008])
 # The saddlepoint is too rough for sums of so few scores, and in the tail of a few more.
 ALWAYS_EXACT, EXACT_IN_TAIL, TAIL = 4, 40, np.log(0.03)
 
@@ -40,11 +37,6 @@ def cells_of(uniforms: Floats) -> Ids:
     """The cell of each PRF value. It is read off the exponent and first two bits of 1 - u."""
     bits = (1 - uniforms).astype(np.float32, copy=False).view(np.int32)
     return ((bits >> 21) - (4 * (127 - 10) - 1)).clip(0, len(CELL_CHANCES) - 1)
-
-
-def cell_chances_when_marked(probabilities: Floats) -> Floats:
-    """[n, cells], for tokens that won their races with these probabilities: u is uniform ** p."""
-    return -np.diff((1 - CELL_EDGES) ** (1 / probabilities[:, None]), axis=1)
 
 
 @dataclass(frozen=True)
@@ -58,7 +50,7 @@ class TextNetwork:
     pattern_weights: Floats  # [sum of PATTERN_SIZES, hidden]
     output_weights: Floats  # [hidden]
     class_edges: Floats  # [classes - 1], in surprise
-    class_mixtures: Floats  # [classes, PROBABILITIES]
+    class_chances: Floats  # [classes, cells], under the mark
 
 
 @cache
@@ -154,7 +146,7 @@ class FittedStatistic(TabledStatistic):
 @lru_cache(maxsize=16)
 def class_tables(shares: tuple[float, ...], correlation: float) -> tuple[ScoreTables, TailTable]:
     """The classes' tables, for a race with these keys and this much fresh noise."""
-    chances = text_network().class_mixtures @ cell_chances_when_marked(PROBABILITIES)
+    chances = text_network().class_chances
     if correlation < 1:
         chances = chances @ _noise_transitions(correlation)
     tables = ScoreTables.build([chances / CELL_CHANCES], CELL_CHANCES, shares)

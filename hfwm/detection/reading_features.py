@@ -64,7 +64,11 @@ def _of_text(reading: Reading, ids: Ids) -> Floats:
     ]
     # A token that recurs probably came from the prompt, which the reader has not seen.
     pairs = _shifted(ids, 1) << 31 | ids
+    rival_pairs = _shifted(ids, 1) << 31 | reading.rivals[:, 0]
     recurring = [*_seen(ids, ids), *_seen(pairs, pairs), *_seen(reading.rivals[:, 0], ids)]
+    recurring += [*_seen(rival_pairs, pairs), *_seen(reading.rivals[:, 1], ids)]
+    # Ids follow frequency, which tells a small word from one with a meaning.
+    recurring += [np.log1p(row) / 3 - 2.5 for row in (ids, *reading.rivals[:, :2].T)]
     return np.stack([*this_step, *nearby, *recurring], 1, dtype=np.float32)
 
 
