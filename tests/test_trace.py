@@ -1,5 +1,6 @@
 """A trace records the real run, changes nothing in it, and can be run again from its export."""
 
+import html
 import json
 import math
 from dataclasses import replace
@@ -54,7 +55,7 @@ def test_unmarked_greedy_ended_and_two_part_runs(model, tokenizer):
         run(model, tokenizer, wm, num_return_sequences=2)
 
 
-def test_the_chances_shown_are_the_laws_drawn_from(tokenizer):
+def test_the_chances_shown_are_the_distributions_sampled_from(tokenizer):
     logits, moments = torch.tensor([1.0, 0.5, 0.0, -1.0]), []
     wm = hfwm.Kirchenbauer(KEY, gamma=0.5)
     watch = {"temperature": 0.5, "on_step": lambda step, moment: moments.append(moment)}
@@ -124,6 +125,15 @@ def test_a_sentence_trace_is_the_samplers_and_hides_its_rejects(novelist, tokeni
     candidates = [candidate for step in trace.steps for candidate in step.candidates]
     assert len(candidates) > len(trace.steps)
     assert all(candidate.text in trace.html(reveal=True) for candidate in candidates)
+
+
+def test_a_view_has_the_prompt_as_text(writer, novelist, tokenizer, sem):
+    for trace in (run(writer, tokenizer, None), run(novelist, tokenizer, sem)):
+        assert html.escape(PROMPT) in trace.view().html
+        assert "<script" not in trace.view(reveal=True).html
+    chat = [{"role": "system", "content": "Be <brief>"}, {"role": "user", "content": "Hi"}]
+    view = replace(trace, provenance=trace.provenance | {"prompt": chat}).html()
+    assert "<b>System:</b> Be &lt;brief&gt;" in view
 
 
 def test_a_saved_run_and_its_key_give_the_run_again(writer, tokenizer, wm, tmp_path):

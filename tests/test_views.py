@@ -13,8 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hfwm
-from hfwm.results.chart import line_chart
-from hfwm.results.painting import Mark, paint
+from hfwm.results import terminal
+from hfwm.views.chart import line_chart
+from hfwm.views.painting import Look, paint
 from hfwm.vocabulary import decode_each
 from tests.helpers import KEY, PROSE, generate, random_ids
 
@@ -65,10 +66,10 @@ def test_a_view_holds_the_text_as_given_and_as_text(detector, text, reveal):
 
 
 @given(st.text("ae\u0301\u200d👩🇩🇪\r\n <", max_size=30), st.lists(st.integers(0, 30), max_size=20))
-def test_no_mark_splits_a_character(text, cuts):
+def test_no_span_splits_a_character(text, cuts):
     cuts = [0, *sorted(cuts)]
-    marks = [Mark(cuts[i - 1], cuts[i], f"c{i}", "") for i in range(1, len(cuts))]
-    pieces = Parsed(paint(text, marks)).pieces
+    spans = [(cuts[i - 1], cuts[i], Look(f"c{i}")) for i in range(1, len(cuts))]
+    pieces = [piece for block in paint(text, spans) for piece, _ in block]
     characters = [found for piece in pieces for found in regex.findall(r"\X", piece)]
     assert characters == regex.findall(r"\X", text)
 
@@ -155,8 +156,26 @@ def test_a_notebook_gets_excerpts_of_a_long_text_and_a_file_gets_all(detector, m
 
 @given(st.lists(st.tuples(st.integers(0, 10**6), st.floats(width=16)), max_size=5))
 def test_a_chart_keeps_every_finite_point_in_its_frame(points):
-    svg = line_chart({"<b>": points, "other": []}, x_label="x", y_label="y")
-    dots = re.findall(r'cx="(.*?)" cy="(.*?)"', svg)
-    assert len(dots) == sum(np.isfinite(y) for _, y in points)
-    assert all(0 <= float(x) <= 600 and 0 <= float(y) <= 220 for x, y in dots)
-    assert "<b>" not in svg
+    chart = line_chart({"line": points, "other": []}, x_label="x", y_label="y")
+    placed = [pair.split(",") for pair in chart.path(chart.lines["line"]).split()]
+    assert len(placed) == sum(np.isfinite(y) for _, y in points)
+    assert all(0 <= float(x) <= 100 and 0 <= float(y) <= 100 for x, y in placed)
+
+
+@pytest.mark.parametrize("n_scored", [1, 2, 3, 7, 13])
+def test_units_are_counted_in_whole_numbers_and_good_english(n_scored):
+    result = hfwm.Detector(hfwm.Gumbel(KEY)).detect(random_ids(4 + n_scored))
+    ticks = re.findall(r'dy="16">([^<]*)', result.html(reveal=True))
+    assert len(ticks) >= 2
+    assert all(tick.isdigit() for tick in ticks)
+    words = "1 token scored" if n_scored == 1 else f"{n_scored} tokens scored"
+    assert words in result.html()
+    assert words in terminal.verdict_line(result).plain
+
+
+def test_a_view_names_the_payload(writer, tokenizer):
+    wm = hfwm.Gumbel(KEY, payload_bits=3)
+    text = tokenizer.decode(generate(writer, wm.with_payload(0), n=80)[0])
+    html = hfwm.Detector(wm, tokenizer).locate(text).html()
+    assert "with the payload 0." in html
+    assert ", payload 0)." in html

@@ -9,9 +9,11 @@ import numpy as np
 
 from hfwm.arrays import Ids
 from hfwm.results.score import UnitScores
-from hfwm.results.units import Unit, build_units
+from hfwm.results.shading import evidence_curve, shaded_text
+from hfwm.results.units import SHADE_NAMES, Unit, build_units
 from hfwm.results.viewable import Viewable
 from hfwm.secrecy import Json
+from hfwm.views.rendering import render
 
 Verdict = Literal["watermarked", "not_detected", "inconclusive"]
 UnitName = Literal["token", "sentence"]
@@ -160,9 +162,15 @@ class Detection(Viewable):
         return result
 
     def html(self, *, reveal: bool = False, whole: bool = True) -> str:
-        from hfwm.results.detection_view import detection_html
-
-        return detection_html(self, reveal, whole)
+        if not self.has_units:
+            return render("detection.html", result=self)
+        return render(
+            "detection.html",
+            result=self,
+            coloured=shaded_text(self, reveal=reveal, whole=whole),
+            shade_names=SHADE_NAMES,
+            curve=evidence_curve(self, reveal=reveal),
+        )
 
     def _rounded(self) -> dict[str, Json]:
         """The exact score of a very short text or region is a PRF value."""

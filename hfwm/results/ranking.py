@@ -14,7 +14,7 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class Ranking:
-    """The candidates for one returned sequence, in the order drawn and with their copies."""
+    """The candidates for one returned sequence, in the order sampled and with their copies."""
 
     candidates: tuple[Answer, ...]
 
@@ -25,4 +25,5 @@ class Ranking:
 
     @property
     def n_distinct(self) -> int:
+        """How many of the candidates differ."""
         return len({answer.ids for answer in self.candidates})

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from hfwm.results.trace import Trace
 from hfwm.secrecy import Json
+from hfwm.views.rendering import render
 
 Outcome = Literal["accepted", "rejected", "forced"]
 
@@ -75,32 +76,23 @@ class SentenceStep:
 
 
 @dataclass(frozen=True)
-class SentenceTrace(Trace):
+class SentenceTrace(Trace[SentenceStep]):
     """An answer under a sentence watermark, with a `SentenceStep` for each sentence."""
-
-    steps: tuple[SentenceStep, ...] = field(repr=False)
 
     @property
     def text(self) -> str:
         return "".join(step.chosen.text for step in self.steps)
 
-    def steps_html(self, reveal: bool, whole: bool) -> str:
-        from hfwm.results.trace_views import sentences_html
+    def html(self, *, reveal: bool = False, whole: bool = True) -> str:
+        return render("sentence_trace.html", trace=self, reveal=reveal)
 
-        return sentences_html(self, reveal)
-
-    def steps_json(self, reveal: bool) -> list[Json]:
-        return [_step_json(step, reveal) for step in self.steps]
-
-
-def _step_json(step: SentenceStep, reveal: bool) -> Json:
-    chosen = step.chosen
-    record: dict[str, Json] = {"text": chosen.text, "outcome": chosen.outcome}
-    record["drawn"] = len(step.candidates)
-    if reveal:
-        record["candidates"] = [
-            {"text": c.text, "outcome": c.outcome, "reason": c.reason, **c.details}
-            for c in step.candidates
-        ]
-        record |= step.details
-    return record
+    def _export_step(self, step: SentenceStep, reveal: bool) -> Json:
+        record: dict[str, Json] = {"text": step.chosen.text, "outcome": step.chosen.outcome}
+        record["drawn"] = len(step.candidates)
+        if reveal:
+            record["candidates"] = [
+                {"text": c.text, "outcome": c.outcome, "reason": c.reason, **c.details}
+                for c in step.candidates
+            ]
+            record |= step.details
+        return record

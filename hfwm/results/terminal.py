@@ -5,6 +5,8 @@ from rich.text import Text
 
 from hfwm.results.detection import Detection
 from hfwm.results.units import SHADE_NAMES
+from hfwm.views.formats import count
+from hfwm.views.formats import format_p as format_p
 
 # Blues of rising strength, which need no telling red from green.
 SHADES = ("", "black on color(195)", "black on color(117)", "bold white on color(26)")
@@ -17,12 +19,9 @@ def printable(text: str) -> str:
     return _UNSAFE.sub("\ufffd", text.replace("\r", " "))
 
 
-def format_p(log10_p: float) -> str:
-    return f"{10**log10_p:.2g}" if log10_p > -300 else f"1e{log10_p:.0f}"
-
-
 def verdict_line(result: Detection) -> Text:
-    figures = f"p = {format_p(result.log10_p)}, {result.n_scored} {result.unit}s scored"
+    """The verdict, with its p-value and what it rests on."""
+    figures = f"p = {format_p(result.log10_p)}, {count(result.n_scored, result.unit)} scored"
     if result.is_watermarked:
         match = f"{result.scheme}, key {result.key_fingerprint}"
         return Text.assemble(("watermarked", "bold blue"), f" ({figures}; {match})")
@@ -40,5 +39,6 @@ def coloured(text: str, result: Detection) -> Text:
 
 
 def legend() -> Text:
+    """What the shades of `coloured` mean."""
     shades = (Text(f" {label} ", style) for label, style in zip(SHADE_NAMES, SHADES, strict=True))
     return Text.assemble("Evidence:", *shades, (" not scored", "dim"))

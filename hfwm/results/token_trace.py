@@ -1,9 +1,14 @@
 """What the marker did, token by token."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 from hfwm.results.trace import Trace
 from hfwm.secrecy import Json
+from hfwm.views.painting import Look, Painted, paint
+from hfwm.views.rendering import render
+
+STEPS_IN_NOTEBOOK = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,7 +17,7 @@ class Option:
 
     Attributes:
         before: Its chance under the sampling settings alone, and `after` under the mark too.
-        numbers: Its keyed number under each of the scheme's keys, where the scheme has such.
+        numbers: Its PRF value under each of the scheme's keys, where the scheme has such.
         evidence: What the plain test would count for it. None while there is no context.
     """
 
@@ -22,6 +27,13 @@ class Option:
     after: float = field(repr=False)
     numbers: tuple[float, ...] = field(default=(), repr=False)
     evidence: float | None = field(default=None, repr=False)
+
+    @property
+    def prf_names(self) -> list[str]:
+        """What a table calls each of the `numbers`."""
+        if len(self.numbers) == 1:
+            return ["u"]
+        return [f"u, key {chr(ord('A') + index)}" for index in range(len(self.numbers))]
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +45,7 @@ class TokenStep:
         marked: False where the step was left to plain sampling.
         likeliest: The model's favourites, best first, whatever the key.
         lifted: Other tokens that the mark made likely. As secret as the key.
-        route: Which of TextSeal's two keys the coin picked.
+        route: Which of two keys the coin picked, under a scheme that tosses one.
     """
 
     text: str
@@ -50,8 +62,8 @@ class TokenStep:
 
 
 @dataclass(frozen=True)
-class TokenTrace(Trace):
-    steps: tuple[TokenStep, ...] = field(repr=False)
+class TokenTrace(Trace[TokenStep]):
+    """An answer under a token watermark or under none, with a `TokenStep` for each token."""
 
     @property
     def text(self) -> str:
@@ -59,20 +71,33 @@ class TokenTrace(Trace):
 
     @property
     def ids(self) -> list[int]:
+        """The answer's tokens."""
         return [step.chosen.id for step in self.steps]
 
-    def steps_html(self, reveal: bool, whole: bool) -> str:
-        from hfwm.results.trace_views import tokens_html
+    def html(self, *, reveal: bool = False, whole: bool = True) -> str:
+        styles = ["" if step.marked else "unscored" for step in self.steps]
+        return render(
+            "token_trace.html",
+            trace=self,
+            answer=paint_steps(self.steps, styles),
+            steps=self.steps if whole else self.steps[:STEPS_IN_NOTEBOOK],
+            reveal=reveal,
+        )
 
-        return tokens_html(self, reveal, whole)
-
-    def steps_json(self, reveal: bool) -> list[Json]:
-        def option(own: Option) -> Json:
-            return asdict(own) if reveal else {"id": own.id, "text": own.text, "before": own.before}
-
-        return [
-            {"id": step.chosen.id, "text": step.text, "marked": step.marked}
-            | {"options": [option(own) for own in step.options(reveal)]}
-            | ({"route": step.route} if reveal else {})
-            for step in self.steps
+    def _export_step(self, step: TokenStep, reveal: bool) -> Json:
+        record: dict[str, Json] = {"id": step.chosen.id, "text": step.text, "marked": step.marked}
+        record["options"] = [
+            asdict(o) if reveal else {"id": o.id, "text": o.text, "before": o.before}
+            for o in step.options(reveal)
         ]
+        return record | ({"route": step.route} if reveal else {})
+
+
+def paint_steps(steps: Sequence[TokenStep], styles: Sequence[str]) -> Painted:
+    """An answer's text, with each token in its style and with its step on hover."""
+    spans, start = [], 0
+    for number, (step, style) in enumerate(zip(steps, styles, strict=True), 1):
+        hover = f"Step {number}: the model gave it {step.chosen.before:.1%}"
+        spans.append((start, start + len(step.text), Look(style, hover, number)))
+        start += len(step.text)
+    return paint("".join(step.text for step in steps), spans)

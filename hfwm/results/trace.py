@@ -3,50 +3,49 @@
 from abc import abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from hfwm.results.detection import Detection
-from hfwm.results.page import escape
 from hfwm.results.viewable import Viewable
 from hfwm.secrecy import Json
 
 FORMAT, FORMAT_VERSION = "hfwm-trace", 1
+Step = TypeVar("Step")
 
 
 @dataclass(frozen=True)
-class Trace(Viewable):
-    """One answer. `provenance` has the scheme, parameters, model, sampling settings and seed."""
+class Trace(Viewable, Generic[Step]):
+    """One answer, with a record of each step. It displays itself in a notebook.
 
-    steps: tuple[Any, ...] = field(repr=False)
+    Attributes:
+        steps: One for each token or sentence.
+        provenance: The scheme, parameters, model, prompt, sampling settings and seed.
+        detection: What the detector says of the answer, in a marked trace from `hfwm.trace`.
+    """
+
+    steps: tuple[Step, ...] = field(repr=False)
     provenance: dict[str, Any] = field(repr=False, hash=False)
-    # What the detector says of the answer, in a trace from `hfwm.trace`.
     detection: Detection | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod
-    def text(self) -> str: ...
+    def text(self) -> str:
+        """The answer."""
 
-    @abstractmethod
-    def steps_html(self, reveal: bool, whole: bool) -> str: ...
+    def export(self, *, reveal: bool = False) -> dict[str, Json]:
+        """Return what `save` writes as JSON, from which `hfwm.retrace` generates the answer again.
 
-    @abstractmethod
-    def steps_json(self, reveal: bool) -> list[Json]: ...
-
-    def html(self, *, reveal: bool = False, whole: bool = True) -> str:
-        from hfwm.results.detection_view import verdict
-
-        names = ("scheme", "model", "seed")
-        facts = (f"{name} {self.provenance.get(name)}" for name in names)
-        source = f'<p class="note">{escape(" · ".join(facts))}</p>'
-        found = verdict(self.detection) if self.detection is not None else ""
-        return found + self.steps_html(reveal, whole) + source
-
-    def export(self, *, reveal: bool = False) -> dict[str, Any]:
+        Args:
+            reveal: Include what the key decided at each step, which is as secret as the key.
+        """
         return {
             "format": FORMAT,
             "version": FORMAT_VERSION,
             **deepcopy(self.provenance),
             "text": self.text,
             "detection": None if self.detection is None else self.detection.export(reveal=reveal),
-            "steps": self.steps_json(reveal),
+            "steps": [self._export_step(step, reveal) for step in self.steps],
         }
+
+    @abstractmethod
+    def _export_step(self, step: Step, reveal: bool) -> Json: ...
