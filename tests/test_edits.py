@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hfwm.detection.cleanup import clean
-from hfwm.evaluation import edits, estimates, quality, views
+from hfwm.evaluation import edits, estimates, quality, sections
 from tests.helpers import PROSE
 
 NUMBERED = " ".join(f"w{n}" for n in range(2000))
@@ -54,7 +54,7 @@ def test_dilution_keeps_the_text_whole():
 @pytest.mark.parametrize("hosts", [[PROSE[:200]] * 9, [PROSE[n * 500 :][:500] for n in range(8)]])
 def test_dilution_adds_no_repeats_for_the_detector_to_skip(hosts):
     [diluted] = edits.dilute([NUMBERED[:1000]], hosts)
-    found = quality.runs(diluted.split(), 4)
+    found = quality.ngrams(diluted.split(), 4)
     assert len(set(found)) > 0.95 * len(found)
 
 
@@ -93,7 +93,7 @@ def test_a_mean_s_interval_is_student_s():
 
 def test_only_none_reads_as_0_percent_and_only_all_as_100():
     rates = [estimates.rate((n, n < hits) for n in range(400)) for hits in (0, 1, 200, 399, 400)]
-    shown = [views.percent(rate).partition(" ")[0] for rate in rates]
+    shown = [sections.percent(rate).partition(" ")[0] for rate in rates]
     assert shown == ["0%", "0.2%", "50%", "99.8%", "100%"]
 
 

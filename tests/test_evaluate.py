@@ -1,7 +1,11 @@
 """`hfwm.evaluate` and its report."""
 
+import doctest
+import inspect
 import json
 import math
+import re
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from types import SimpleNamespace
@@ -11,7 +15,9 @@ import torch
 from transformers import T5Config, T5ForConditionalGeneration
 
 import hfwm
-from hfwm.evaluation import edits, quality, writing
+from hfwm.evaluation import compare, edits, quality, writing
+from hfwm.evaluation.report import Report
+from hfwm.results.viewable import Viewable
 from tests.helpers import KEY, PROSE, SCHEMES, fixed_law, tiny
 
 PROMPTS = ["the license", "any work that you may copy", "a", "source and object form"]
@@ -22,9 +28,9 @@ evaluate = partial(hfwm.evaluate, progress=False, max_new_tokens=60)
 @pytest.fixture(scope="module")
 def report(writer, tokenizer):
     marks = [hfwm.Gumbel(KEY), hfwm.Kirchenbauer(KEY, delta=0), hfwm.Kirchenbauer(KEY, delta=8)]
-    own = {"<b>Reversed</b>": lambda texts: [" ".join(text.split()[::-1]) for text in texts]}
+    mine = {"<b>Reversed</b>": lambda texts: [" ".join(text.split()[::-1]) for text in texts]}
     return evaluate(
-        writer, tokenizer, marks, PROMPTS, human_texts=HUMAN, edits=own, max_new_tokens=200
+        writer, tokenizer, marks, PROMPTS, human_texts=HUMAN, edits=mine, max_new_tokens=200
     )
 
 
@@ -58,7 +64,7 @@ def test_the_arms_share_their_sampling(report):
 
 def test_figures_are_those_of_the_answers(report, tokenizer):
     arm, detector = report["Gumbel"], hfwm.Detector(hfwm.Gumbel(KEY), tokenizer)
-    results = detector.detect_batch([text for own in arm.answers for text in own])
+    results = detector.detect_batch([text for samples in arm.answers for text in samples])
     assert arm.evidence.value == pytest.approx(-sum(r.log10_p for r in results) / 8)
     assert list(arm.detected_by_length) == [25, 50, 100, 200]
     # Eight answers to four prompts are four trials.
@@ -98,7 +104,7 @@ def test_a_small_fpr_is_not_shown_as_none(writer, tokenizer):
         found["gumbel"]
 
 
-def test_a_known_law_has_its_perplexity_and_loops(tokenizer):
+def test_a_known_distribution_has_its_perplexity_and_loops(tokenizer):
     model, wm = fixed_law([0.0] * 8), hfwm.Gumbel(KEY, context_width=1, deduplicate_contexts="none")
     plain, looping = evaluate(model, tokenizer, wm, PROMPTS).arms
     assert plain.perplexity.value == looping.perplexity.value == pytest.approx(8)
@@ -160,9 +166,50 @@ def test_views_hold_the_figures_and_no_key(report, tmp_path, monkeypatch):
     for view in (str(report), saved, html):
         assert str(KEY) not in view
         assert f"{KEY:x}" not in view
-    assert html.count('<svg class="chart"') == 2
+    assert html.count('<figure class="chart"') == 2
     assert "<b>" not in html
     assert str(report).isascii()
+
+
+def test_the_report_explains_every_column(report, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    for section in report._repr_html_().split("<h2>")[1:]:
+        columns = {re.sub(r"\d+ tokens", "Tokens", c) for c in re.findall("<th>([^<]+)", section)}
+        assert columns == set(re.findall("<dt>([^<]+)", section))
+        assert re.search("(Higher|Lower) is better", section)
+    assert "- Loops: The share of answers that end by repeating themselves." in str(report)
+
+
+def test_a_missing_figure_is_not_plotted_as_zero(report):
+    lacking = replace(report["Gumbel"], evidence=None, detected_by_length={25: None})
+    html = replace(report, arms=[report.arms[0], lacking, report.arms[3]])._repr_html_()
+    assert set(re.findall(r"<title>(.*?): ", html)) == {report.arms[3].name}
+
+
+def test_arms_are_named_by_parameters_that_only_one_of_them_sets(writer, tokenizer):
+    marks = [hfwm.Gumbel(KEY), hfwm.Gumbel(KEY, voices=2), hfwm.Gumbel(KEY + 1)]
+    found = evaluate(writer, tokenizer, marks, ["a"], max_new_tokens=5)
+    assert [arm.name for arm in found.arms[1:]] == ["Gumbel", "Gumbel(voices=2)", "Gumbel #2"]
+
+
+DOCUMENTED = [
+    *(Report, Report.to_dict, Report.save, Viewable.view, Viewable.save, edits.left_intact),
+    *(edits.delete_words, edits.substitute_words, edits.crop, edits.dilute, edits.look_alikes),
+    edits.reword,
+]
+
+
+@pytest.mark.parametrize("thing", DOCUMENTED, ids=lambda thing: thing.__qualname__)
+def test_the_examples_of_names_that_are_not_exported(
+    thing, writer, tokenizer, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hfwm, "new_key", lambda: KEY)
+    names = {"hfwm": hfwm, "model": writer, "tokenizer": tokenizer}
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(thing), names, "", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted
+    assert not failed
 
 
 def test_saving_never_replaces_a_key(report, tmp_path):
@@ -197,11 +244,11 @@ def test_bad_input_names_its_cause(writer, tokenizer, wrong, cause):
 
 def test_replaced_words_come_from_unmarked_answers(writer, tokenizer, monkeypatch):
     # Words of marked answers are green under Unigram, wherever they are put.
-    seen, apply = [], edits.apply
-    monkeypatch.setattr(edits, "apply", lambda *given: seen.append(apply(*given)) or seen[-1])
+    seen, apply = [], edits.apply_edits
+    monkeypatch.setattr(compare, "apply_edits", lambda *a: seen.append(apply(*a)) or seen[-1])
     unmarked, marked = evaluate(writer, tokenizer, hfwm.Unigram(KEY, delta=20), PROMPTS).arms
     before, plain = (
-        {word for own in arm.answers for text in own for word in text.split()}
+        {word for samples in arm.answers for text in samples for word in text.split()}
         for arm in (marked, unmarked)
     )
     added = set(" ".join(seen[-1]["10% replaced"]).split()) - before

@@ -4,31 +4,33 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from statistics import fmean
 
 from tqdm.auto import tqdm
 
+from hfwm.detection.detector import checked_watermarks
 from hfwm.detection.inputs import checked_texts
 from hfwm.errors import require
-from hfwm.evaluation import edits as standard
-from hfwm.evaluation.edits import Edit
+from hfwm.evaluation.edits import Edit, apply_edits, left_intact, standard_edits
+from hfwm.evaluation.figures import Conditions
 from hfwm.evaluation.measures import Measures, detector_for
 from hfwm.evaluation.report import Report
 from hfwm.evaluation.writing import checked_settings, write
-from hfwm.loading import open_model, open_tokenizer
+from hfwm.loading import Model, ModelLike, Tokenizer, TokenizerLike, open_model, open_tokenizer
 from hfwm.schemes.watermark import Watermark
+from hfwm.secrecy import Json
 from hfwm.strategies.prompts import Prompt, checked_prompts
 from hfwm.version import __version__
 
 LENGTHS = (25, 50, 100, 200, 400, 800)
 # What `generate` uses where neither the call nor the model says.
-SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}
-TRIAL = ["This sentence is a trial of every edit."]
+DEFAULT_SAMPLING = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}
+TRIAL_TEXTS = ["This sentence is a trial of every edit."]
 
 
 def evaluate(
-    model: Any,
-    tokenizer: Any,
+    model: ModelLike,
+    tokenizer: TokenizerLike,
     watermarks: Watermark | Sequence[Watermark],
     prompts: Iterable[Prompt],
     *,
@@ -37,97 +39,127 @@ def evaluate(
     max_new_tokens: int = 200,
     lengths: Iterable[int] | None = None,
     fpr: float = 1e-3,
-    reader: Any = None,
-    judge: Any = None,
-    rewriter: Any = None,
+    reader: ModelLike | None = None,
+    judge: ModelLike | tuple[ModelLike, TokenizerLike] | None = None,
+    rewriter: ModelLike | tuple[ModelLike, TokenizerLike] | None = None,
     edits: Mapping[str, Edit] | None = None,
     batch_size: int = 16,
     seed: int = 0,
     progress: bool = True,
-    **settings: Any,
+    **settings: object,
 ) -> Report:
-    """Answer the prompts under each watermark and under none, and compare.
+    """Compare watermarks on your model and prompts: what each finds, and what it costs.
+
+    It answers the prompts under each watermark and under none, all with the same sampling. The
+    model and the program's random numbers are left as they were.
 
     Args:
+        model: The generating model, or its name.
+        tokenizer: Its tokenizer, or that one's name.
+        watermarks: One watermark, or a list of them.
+        prompts: Strings or chats. Use 50 or more.
         human_texts: For false positives under each watermark's key, and to dilute answers with.
-        samples: Answers to each prompt. Diversity needs two.
-        lengths: The numbers of tokens at which to detect.
-        reader: The `Detector`'s model. Without it, the plain test is used.
-        judge: Measures perplexity in place of the writer: a name, or a (model, tokenizer) pair.
-        rewriter: Rewords the answers: a chat or text-to-text model, given in the same way.
+        samples: How many answers each prompt gets. Diversity needs two.
+        max_new_tokens: The longest that an answer may be.
+        lengths: The numbers of tokens at which to detect. By default 25, 50, 100 and so on.
+        fpr: The false-positive rate at which answers are flagged.
+        reader: The `Detector`'s model, for the token schemes.
+        judge: Measures perplexity in place of the generating model: a name, or a pair of a model
+            and its tokenizer.
+        rewriter: A chat or text-to-text model that rewords the answers, given in the same way.
         edits: More edits by name, each a function from a list of texts to a list of texts.
-        settings: For `generate`, such as `temperature`. Every arm gets the same.
+        batch_size: How many answers are generated at once.
+        seed: Fixes the sampling and the edits.
+        progress: Show a progress bar.
+        **settings: For `generate`, such as `temperature`.
+
+    Returns:
+        A `Report`, which prints as tables and displays with plots in a notebook.
+
+    Raises:
+        TypeError: If `watermarks` holds anything else.
+        ValueError: If a prompt is empty, or a setting or an edit cannot be used.
+
+    Example:
+        >>> key = hfwm.new_key()
+        >>> watermarks = [hfwm.TextSeal(key), hfwm.Kirchenbauer(key)]
+        >>> report = hfwm.evaluate(model, tokenizer, watermarks, ["Once upon a time"], samples=1)
+        >>> report["TextSeal"].detected.value
+        1.0
     """
-    marks: Any = list(watermarks) if isinstance(watermarks, list | tuple) else [watermarks]
-    if not marks or not all(isinstance(wm, Watermark) for wm in marks):
-        raise TypeError("evaluate takes a watermark or a list of them. Open files by hfwm.load.")
-    prompts, human_texts = checked_prompts(prompts), checked_texts(human_texts, "human_texts")
-    human_texts = [text for text in human_texts if text.strip()]
+    watermarks = checked_watermarks(watermarks, "evaluate")
+    prompts = checked_prompts(prompts)
+    human_texts = [text for text in checked_texts(human_texts, "human_texts") if text.strip()]
     settings = checked_settings(settings | {"max_new_tokens": max_new_tokens})
-    if lengths is None:
-        lengths = [*(n for n in LENGTHS if n < max_new_tokens), max_new_tokens]
-    lengths = sorted(set(map(int, lengths)))
-    require(all(0 < n <= max_new_tokens for n in lengths), "lengths must be 1 to max_new_tokens.")
+    lengths = _checked_lengths(lengths, max_new_tokens)
     require(samples >= 1 and batch_size >= 1, "samples and batch_size must be at least 1.")
 
-    tokenizer, model, reader = open_tokenizer(tokenizer), open_model(model), open_model(reader)
-    detectors = [detector_for(wm, tokenizer, reader, fpr) for wm in marks]
-    judge = _with_tokenizer(judge) if judge is not None else (model, tokenizer)
-    rewriter = rewriter if rewriter is None else _with_tokenizer(rewriter)
-    measures = Measures(tokenizer, prompts, samples, judge, lengths, human_texts)
+    tokenizer, model = open_tokenizer(tokenizer), open_model(model)
+    reader = None if reader is None else open_model(reader)
+    detectors = [detector_for(wm, tokenizer, reader, fpr) for wm in watermarks]
+    judge_pair = (model, tokenizer) if judge is None else _with_tokenizer(judge)
+    rewriter_pair = None if rewriter is None else _with_tokenizer(rewriter)
+    measures = Measures(tokenizer, prompts, samples, judge_pair, lengths, human_texts)
 
-    def every_edit(unmarked: list[str]) -> dict[str, Edit]:
-        return standard.usual(unmarked, human_texts, rewriter, batch_size, seed) | dict(edits or {})
+    def all_edits(unmarked: list[str]) -> dict[str, Edit]:
+        standard = standard_edits(unmarked, human_texts, rewriter_pair, batch_size, seed)
+        return standard | dict(edits or {})
 
     # A brief trial finds mistakes before the long wait, and compiles what would else be timed.
-    standard.apply(every_edit(TRIAL), TRIAL)
-    for wm in (None, *marks):
-        steps = min(max_new_tokens, getattr(wm, "context_width", 0) + 2)
-        brief = settings | {"max_new_tokens": steps, "min_new_tokens": 0}
+    apply_edits(all_edits(TRIAL_TEXTS), TRIAL_TEXTS)
+    for wm in (None, *watermarks):
+        n_tokens = min(max_new_tokens, getattr(wm, "context_width", 0) + 2)
+        brief = settings | {"max_new_tokens": n_tokens, "min_new_tokens": 0}
         write(model, tokenizer, prompts[:1], wm, brief)
 
     repeated = [prompt for prompt in prompts for _ in range(samples)]
-    draw = partial(
-        write, model, tokenizer, repeated, settings=settings, batch_size=batch_size, seed=seed
-    )
-    total = len(repeated) * (1 + len(marks))
+    total = len(repeated) * (1 + len(watermarks))
     with tqdm(
         desc="unmarked", total=total, unit="answer", leave=False, disable=not progress
     ) as bar:
-        unmarked = draw(None, advance=bar.update)
+        answer = partial(write, model, tokenizer, repeated, batch_size=batch_size, seed=seed)
+        unmarked = answer(None, settings, on_batch=bar.update)
         arms = [measures.cost("unmarked", unmarked)]
         # A model may answer with nothing at all, so the trial's words are there too.
-        in_force = every_edit(unmarked.texts + TRIAL)
-        intact: dict[str, list[float]] = {name: [] for name in in_force}
-        for name, wm, detector in zip(_names(marks), marks, detectors, strict=True):
+        edits_in_force = all_edits(unmarked.texts + TRIAL_TEXTS)
+        intact: dict[str, list[float]] = {name: [] for name in edits_in_force}
+        for name, wm, detector in zip(_arm_names(watermarks), watermarks, detectors, strict=True):
             bar.set_description(name)
-            answers = draw(wm, advance=bar.update)
+            marked = answer(wm, settings, on_batch=bar.update)
             bar.set_description(f"{name}, measuring")
-            edited = standard.apply(in_force, answers.texts)
-            for label, texts in edited.items():
-                intact[label] += map(standard.left_intact, answers.texts, texts)
-            arm = measures.cost(name, answers)
-            arms.append(measures.with_detection(arm, detector, answers, unmarked, edited))
+            edited = apply_edits(edits_in_force, marked.texts)
+            for edit, texts in edited.items():
+                intact[edit] += map(left_intact, marked.texts, texts)
+            arm = measures.cost(name, marked)
+            arms.append(measures.with_detection(arm, detector, marked, unmarked, edited))
 
-    record = {
-        "model": _name(model),
-        "judge": _name(judge[0]),
-        "reader": None if reader is None else _name(reader),
-        "rewriter": None if rewriter is None else _name(rewriter[0]),
-        "sampling": _sampling(model, settings),
-        "prompts": len(prompts),
-        "samples": samples,
-        "human_texts": len(human_texts),
-        "fpr": float(fpr),
-        "batch_size": batch_size,
-        "seed": seed,
-        "device": str(model.device),
-        "hfwm": __version__,
-    }
-    return Report(record, {label: sum(own) / len(own) for label, own in intact.items()}, arms)
+    conditions = Conditions(
+        model=_model_name(model),
+        judge=_model_name(judge_pair[0]),
+        reader=None if reader is None else _model_name(reader),
+        rewriter=None if rewriter_pair is None else _model_name(rewriter_pair[0]),
+        sampling=_sampling_in_force(model, settings),
+        prompts=len(prompts),
+        samples=samples,
+        human_texts=len(human_texts),
+        fpr=float(fpr),
+        batch_size=batch_size,
+        seed=seed,
+        device=str(model.device),
+        hfwm=__version__,
+    )
+    return Report(conditions, {edit: fmean(shares) for edit, shares in intact.items()}, arms)
 
 
-def _with_tokenizer(given: Any) -> tuple[Any, Any]:
+def _checked_lengths(lengths: Iterable[int] | None, max_new_tokens: int) -> list[int]:
+    if lengths is None:
+        return [*(n for n in LENGTHS if n < max_new_tokens), max_new_tokens]
+    lengths = sorted(set(map(int, lengths)))
+    require(all(0 < n <= max_new_tokens for n in lengths), "lengths must be 1 to max_new_tokens.")
+    return lengths
+
+
+def _with_tokenizer(given: ModelLike | tuple[ModelLike, TokenizerLike]) -> tuple[Model, Tokenizer]:
     if isinstance(given, tuple):
         return open_model(given[0]), open_tokenizer(given[1])
     name = given if isinstance(given, str | os.PathLike) else getattr(given, "name_or_path", "")
@@ -135,29 +167,33 @@ def _with_tokenizer(given: Any) -> tuple[Any, Any]:
     return open_model(given), open_tokenizer(name)
 
 
-def _names(marks: list[Watermark]) -> list[str]:
+def _arm_names(watermarks: Sequence[Watermark]) -> list[str]:
     """Each scheme's name, with the parameters that tell it from others of its kind."""
     names, seen = [], Counter[str]()
-    for wm in marks:
-        others = [other.parameters for other in marks if type(other) is type(wm)]
-        own = [f"{k}={v}" for k, v in wm.parameters.items() if any(o[k] != v for o in others)]
-        name = type(wm).__name__ + (f"({', '.join(own)})" if own else "")
+    for wm in watermarks:
+        alike = [other.parameters for other in watermarks if other.name == wm.name]
+        differences = [
+            f"{parameter}={value}"
+            for parameter, value in wm.parameters.items()
+            if any(other.get(parameter) != value for other in alike)
+        ]
+        name = type(wm).__name__ + (f"({', '.join(differences)})" if differences else "")
         seen[name] += 1
         names.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return names
 
 
-def _name(model: Any) -> str:
+def _model_name(model: Model) -> str:
     return model.name_or_path or type(model).__name__
 
 
-def _sampling(model: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings in force, as far as they are plain values."""
-    found: dict[str, Any] = dict(SAMPLING)
+def _sampling_in_force(model: Model, settings: Mapping[str, object]) -> dict[str, Json]:
+    """The settings that `generate` used. One that is no plain value goes by its type."""
+    found: dict[str, object] = dict(DEFAULT_SAMPLING)
     for config in (model.generation_config, settings.get("generation_config")):
-        found |= {n: value for n in SAMPLING if (value := getattr(config, n, None)) is not None}
+        found |= {n: v for n in DEFAULT_SAMPLING if (v := getattr(config, n, None)) is not None}
     return {
         name: value if isinstance(value, int | float | str | None) else type(value).__name__
-        for name, value in (found | settings).items()
+        for name, value in {**found, **settings}.items()
         if name not in ("use_cache", "num_return_sequences")
     }

@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import TypeAlias
 
 from scipy import stats
 
 TAIL = 0.025
-# (Which prompt or human text it belongs to, a value).
-Observations = Iterable[tuple[int, float]]
+# Pairs of a group, which is the number of a prompt or of a human text, and a value.
+Observations: TypeAlias = Iterable[tuple[int, float]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Estimate:
 
 
 def rate(observations: Observations) -> Estimate | None:
-    """For values from 0 to 1, with Clopper and Pearson's interval, which holds at 0% and 100%."""
+    """A share, with Clopper and Pearson's interval, which holds at 0% and 100% too."""
     if not (values := _by_group(observations)):
         return None
     n, hits = len(values), math.fsum(values)
@@ -40,7 +41,7 @@ def rate(observations: Observations) -> Estimate | None:
 def mean(
     observations: Observations, low: float = -math.inf, high: float = math.inf
 ) -> Estimate | None:
-    """With Student's interval, cut to the range that the values can take."""
+    """A mean, with Student's interval cut to the range that the values can take."""
     values = _by_group(observations)
     if (n := len(values)) < 2:
         return Estimate(values[0], None, None, 1) if n else None
@@ -49,6 +50,7 @@ def mean(
 
 
 def exponential(logs: Estimate | None) -> Estimate | None:
+    """From a mean of logarithms to the geometric mean."""
     if logs is None:
         return None
     low, high = (None if end is None else math.exp(min(end, 700)) for end in (logs.low, logs.high))

@@ -3,34 +3,38 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import TypeVar
 
 from hfwm.detection.detector import Detector
 from hfwm.evaluation import quality
 from hfwm.evaluation.estimates import Estimate, exponential, mean, rate
-from hfwm.evaluation.report import Arm
+from hfwm.evaluation.figures import Arm
 from hfwm.evaluation.writing import Answers
+from hfwm.loading import Model, Tokenizer
 from hfwm.results.detection import Detection
 from hfwm.running import running
-from hfwm.schemes.token_scheme import TokenScheme
+from hfwm.schemes.watermark import Watermark
 from hfwm.strategies.prompts import Prompt
 from hfwm.vocabulary import decode
 
+# The fields of a result that say how an arm was marked and detected.
 DESCRIPTION = ("scheme", "parameters", "key_fingerprint", "test", "caveat")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
 class Measures:
     """What all arms share. Their answers come as `samples` to the first prompt, and so on."""
 
-    tokenizer: Any
+    tokenizer: Tokenizer
     prompts: Sequence[Prompt]
     samples: int
-    judge: tuple[Any, Any]
+    judge: tuple[Model, Tokenizer]
     lengths: Sequence[int]
     human_texts: Sequence[str]
 
     def cost(self, name: str, answers: Answers) -> Arm:
+        """Make the arm of these answers, with the figures that need no detector."""
         starts = range(0, len(answers.ids), self.samples)
         groups = [answers.ids[at : at + self.samples] for at in starts] if self.samples > 1 else []
         return Arm(
@@ -51,7 +55,7 @@ class Measures:
         unmarked: Answers,
         edited: Mapping[str, list[str]],
     ) -> Arm:
-        """Everything is detected from text, without its prompt, as it would be found."""
+        """Add what the detector finds. It gets text without its prompt, as it would in use."""
         whole = detector.detect_batch(answers.texts)
         human = detector.detect_batch(self.human_texts)
         return replace(
@@ -59,22 +63,22 @@ class Measures:
             watermark={name: whole[0].to_dict().get(name) for name in DESCRIPTION},
             detected=self._flagged(whole),
             evidence=mean(self._by_prompt(abs(result.log10_p) for result in whole), low=0),
-            detected_by_length={n: self._cut(detector, answers, n) for n in self.lengths},
+            detected_by_length={n: self._flagged_at(detector, answers, n) for n in self.lengths},
             detected_after={
-                name: self._flagged(_search(detector, texts, answers.texts))
+                name: self._flagged(_detect_edited(detector, texts, answers.texts))
                 for name, texts in edited.items()
             },
             false_positives_unmarked=self._flagged(detector.detect_batch(unmarked.texts)),
             false_positives_human=rate(enumerate(result.is_watermarked for result in human)),
         )
 
-    def _by_prompt(self, values: Iterable[Any]) -> list[tuple[int, Any]]:
+    def _by_prompt(self, values: Iterable[Value]) -> list[tuple[int, Value]]:
         return [(index // self.samples, value) for index, value in enumerate(values)]
 
     def _flagged(self, results: list[Detection]) -> Estimate | None:
         return rate(self._by_prompt(result.is_watermarked for result in results))
 
-    def _cut(self, detector: Detector, answers: Answers, length: int) -> Estimate | None:
+    def _flagged_at(self, detector: Detector, answers: Answers, length: int) -> Estimate | None:
         long = [(prompt, ids) for prompt, ids in self._by_prompt(answers.ids) if len(ids) >= length]
         results = detector.detect_batch([decode(self.tokenizer, ids[:length]) for _, ids in long])
         return rate((p, r.is_watermarked) for (p, _), r in zip(long, results, strict=True))
@@ -94,15 +98,14 @@ class Measures:
         return exponential(mean(logs, low=0))
 
 
-def _search(detector: Detector, texts: list[str], originals: list[str]) -> list[Detection]:
+def _detect_edited(detector: Detector, texts: list[str], originals: list[str]) -> list[Detection]:
     """Where an edit has buried the answers in other text, a user would call `locate`."""
     buried = sum(map(len, texts)) > 2 * sum(map(len, originals))
-    if buried and isinstance(detector.watermarks[0], TokenScheme):
+    if buried and detector.watermarks[0].unit == "token":
         return [detector.locate(text) for text in texts]
     return detector.detect_batch(texts)
 
 
-def detector_for(wm: Any, tokenizer: Any, reader: Any, fpr: float) -> Detector:
-    if isinstance(wm, TokenScheme):
-        return Detector(wm, tokenizer, model=reader, fpr=fpr)
-    return Detector(wm, fpr=fpr)
+def detector_for(wm: Watermark, tokenizer: Tokenizer, reader: Model | None, fpr: float) -> Detector:
+    """The detector of any watermark. Only one that marks tokens has a use for the reader."""
+    return Detector(wm, tokenizer, model=reader if wm.unit == "token" else None, fpr=fpr)

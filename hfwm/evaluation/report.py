@@ -1,59 +1,46 @@
-"""What `evaluate` returns."""
+"""What `evaluate` returns, and how it prints and saves itself."""
 
 import json
-import os
-from dataclasses import asdict, dataclass, field
+import shutil
+from dataclasses import asdict, dataclass
+from io import StringIO
 from pathlib import Path
-from typing import Any
 
-from hfwm.evaluation import views
-from hfwm.evaluation.estimates import Estimate
-from hfwm.results.page import fragment, page
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
-FORMAT = "hfwm-report"
+from hfwm.evaluation.figures import Arm, Conditions
+from hfwm.evaluation.sections import Section, report_sections, summary
+from hfwm.results.terminal import printable
+from hfwm.secrecy import Json, PathLike
+from hfwm.views.rendering import fragment, page, render
+
+FORMAT, FORMAT_VERSION = "hfwm-report", 1
 TITLE = "hfwm report"
-
-
-@dataclass(frozen=True)
-class Arm:
-    """The answers under one watermark, or under none. A figure is None where nothing measured it.
-
-    Attributes:
-        perplexity: Of the answers after their prompts, under the judge.
-        diversity: Between two answers to one prompt, from 0 (copies) to 1.
-        watermark: The scheme, parameters, key fingerprint and test. It holds no key.
-        evidence: An answer's mean -log10 p.
-        detected_by_length: Answers cut to so many tokens. Shorter ones are left out.
-        answers: For each prompt, its samples.
-    """
-
-    name: str
-    tokens: Estimate | None
-    perplexity: Estimate | None
-    diversity: Estimate | None
-    loop_rate: Estimate | None
-    tokens_per_second: float
-    watermark: dict[str, Any] | None = None
-    detected: Estimate | None = None
-    evidence: Estimate | None = None
-    detected_by_length: dict[int, Estimate | None] = field(default_factory=dict)
-    detected_after: dict[str, Estimate | None] = field(default_factory=dict)
-    false_positives_unmarked: Estimate | None = None
-    false_positives_human: Estimate | None = None
-    answers: list[list[str]] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """Prints as tables, and shows plots in a notebook. `report["TextSeal"]` is one arm.
+    """What `hfwm.evaluate` measured. It prints as tables, and has plots too in a notebook.
+
+    An arm is the answers under one watermark, or under none. `report["TextSeal"]` gives one by its
+    name. Its figures have a `value`, and a 95% interval from `low` to `high`.
 
     Attributes:
         settings: The models, sampling settings and sample sizes.
         left_intact: For each edit, the share of the answers' three-word runs that survive it.
         arms: The unmarked one, then one for each watermark.
+
+    Example:
+        >>> wm = hfwm.TextSeal(hfwm.new_key())
+        >>> report = hfwm.evaluate(model, tokenizer, wm, ["Once upon a time"], max_new_tokens=100)
+        >>> [arm.name for arm in report.arms], report["TextSeal"].detected.value
+        (['unmarked', 'TextSeal'], 1.0)
     """
 
-    settings: dict[str, Any]
+    settings: Conditions
     left_intact: dict[str, float]
     arms: list[Arm]
 
@@ -63,27 +50,68 @@ class Report:
             raise KeyError(f"No arm {name!r} among {list(arms)}.")
         return arms[name]
 
-    def to_dict(self) -> dict[str, Any]:
-        """JSON-ready, with the answers and without any key."""
-        return json.loads(json.dumps({"format": FORMAT, "version": 1, **asdict(self)}))
+    def to_dict(self) -> dict[str, Json]:
+        """Turn the report into plain data.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a .json file, or one self-contained .html file. Only a report is overwritten."""
+        Returns:
+            Every figure and answer, ready for JSON. It holds no key.
+
+        Example:
+            >>> report = hfwm.evaluate(model, tokenizer, hfwm.TextSeal(hfwm.new_key()), ["Hi"])
+            >>> report.to_dict()["arms"][1]["name"]
+            'TextSeal'
+        """
+        return json.loads(json.dumps({"format": FORMAT, "version": FORMAT_VERSION, **asdict(self)}))
+
+    def save(self, path: PathLike) -> None:
+        """Write the report to a file. Nothing but an earlier report is overwritten.
+
+        Args:
+            path: Ending in .json for `to_dict()`, or in .html for one self-contained page.
+
+        Raises:
+            FileExistsError: If another kind of file is there.
+            FileNotFoundError: If its folder does not exist.
+            ValueError: If the path has another ending.
+
+        Example:
+            >>> report = hfwm.evaluate(model, tokenizer, hfwm.TextSeal(hfwm.new_key()), ["Hi"])
+            >>> report.save("report.html")
+        """
         path = check_destination(path)
         if path.suffix.lower() == ".json":
             content = json.dumps(self.to_dict(), indent=2) + "\n"
         else:
-            content = page(TITLE, views.html(self))
+            content = page(TITLE, self._html())
         path.write_text(content, encoding="utf-8")
 
     def __repr__(self) -> str:
-        return views.text(self)
+        # Markdown tables in ASCII, so that any terminal or log can take them.
+        out, width = StringIO(), shutil.get_terminal_size((140, 24)).columns
+        console = Console(file=out, width=width, color_system=None, force_jupyter=False)
+        console.print(_plain(summary(self.settings)))
+        for section in self._sections():
+            table = Table(box=box.MARKDOWN)
+            for name in (section.title, *section.header):
+                table.add_column(_plain(name), overflow="fold")
+            for row in section.rows:
+                table.add_row(*map(_plain, row))
+            meanings = (f"- {name}: {meaning}" for name, meaning in section.meanings.items())
+            console.print(table, _plain("\n".join([section.lead, *meanings])))
+        return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
 
     def _repr_html_(self) -> str:
-        return fragment(views.html(self))
+        return fragment(self._html())
+
+    def _html(self) -> str:
+        return render("report.html", summary=summary(self.settings), sections=self._sections())
+
+    def _sections(self) -> list[Section]:
+        return report_sections(self.settings, self.left_intact, self.arms)
 
 
-def check_destination(path: str | os.PathLike[str]) -> Path:
+def check_destination(path: PathLike) -> Path:
+    """Raise now any error that `Report.save` would, before the long wait for a report."""
     path = Path(path).expanduser()
     if path.suffix.lower() not in (".json", ".html", ".htm"):
         raise ValueError(f"A report is saved as .json or .html, and {path} is neither.")
@@ -96,3 +124,8 @@ def check_destination(path: str | os.PathLike[str]) -> Path:
         if start and f'"format": "{FORMAT}"' not in start and f">{TITLE}</title>" not in start:
             raise FileExistsError(f"{path} exists and is not a report. Choose another name.")
     return path
+
+
+def _plain(text: str) -> Text:
+    """Text that Rich takes for no markup, and a terminal for no command."""
+    return Text(printable(text))
