@@ -25,7 +25,8 @@ def murmur3(words: Sequence[ArrayLike]) -> NDArray[np.uint32]:
     state ^= 4 * len(words)
     state = (state ^ state >> 16) * 0x85EBCA6B
     state = (state ^ state >> 13) * 0xC2B2AE35
-    return state ^ state >> 16
+    state ^= state >> 16
+    return state
 
 
 def _weighted(contexts: Ids, weights: Sequence[int]) -> Unsigned:
