@@ -14,10 +14,12 @@ from typer.testing import CliRunner
 
 import hfwm
 from hfwm.cli import app
+from hfwm.microscope.server import Server
 from hfwm.prf.philox import uniforms
 from hfwm.schemes.watermark import REGISTRY
 from hfwm.stats.laws import Binomial
 from tests.helpers import KEY, PROSE, assert_valid, generate, keys
+from tests.test_microscope import Tab, assert_has_every_stage
 
 
 class UpperHalf(hfwm.TokenScheme):
@@ -102,6 +104,15 @@ def test_reports_take_it(toy, novelist, tokenizer):
     settings = {"max_new_tokens": 120, "samples": 1, "progress": False}
     report = hfwm.evaluate(novelist, tokenizer, toy(KEY), ["Hi"], **settings)
     assert report[toy.__name__].detected.value == 1
+
+
+def test_the_microscope_takes_it(toy, novelist, tokenizer):
+    [(name, value)] = {UpperHalf: {"boost": 6}, RareHash: {"candidates": 20}}[toy].items()
+    tab = Tab(Server(novelist, tokenizer), toy.name, 120, parameters={toy.name: {name: str(value)}})
+    assert f"<span>{toy.__name__}</span>" in tab.page
+    assert f'id="{toy.name}-{name}"' in tab.page
+    assert_has_every_stage(tab, toy(KEY, **{name: value}), tokenizer)
+    assert tab.read("right-stage", stage="result").startswith("Watermarked")
 
 
 def test_the_callback_takes_it(toy, novelist, tokenizer, tmp_path):

@@ -1,108 +1,132 @@
-"""The page's layout."""
+"""The page's controls, made from a dataclass's fields, their bounds and its docstring."""
 
-from typing import Any
+import inspect
+import json
+import re
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import MISSING, Field, dataclass, fields
+from functools import cache
+from typing import get_type_hints
 
-import gradio as gr
+from pydantic import PydanticUserError, TypeAdapter
 
-from hfwm.microscope.stages import STAGES
-from hfwm.microscope.study import METHODS
+from hfwm.secrecy import Json
 
-MODELS = (
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "Qwen/Qwen2.5-0.5B-Instruct",
-)
-MAX_DELTA = 10
-PROMPT = "Write a short story about a lighthouse keeper who finds a message in a bottle."
-TITLE = "<h1>hfwm microscope</h1><p>See inside a text watermark.</p>"
-LIMITS = (
-    '<p class="note"><b>What this is not.</b> It checks for the mark of one known key. It is no '
-    "general detector of AI text, and no detection does not mean that a person wrote the text. "
-    "These screens give the key away, so keep to a throwaway one.</p>"
-)
-# One listener, which outlives each redraw, reports clicks. A redraw scrolls to the current step.
-PANE_SCRIPT = """element.addEventListener("click", (event) => {
-    const target = event.target.closest("[data-step], [data-token]");
-    if (target) trigger("click", {...target.dataset});
-});
-new MutationObserver(() => {
-    const word = element.querySelector(".current"), strip = word?.closest(".strip");
-    if (strip && Math.abs(word.offsetTop - strip.scrollTop - 55) > 60)
-        strip.scrollTop = word.offsetTop - 55;
-}).observe(element, {childList: true, subtree: true, attributeFilter: ["class"]});"""
+_BOUNDS = {
+    "minimum": "from",
+    "exclusiveMinimum": "above",
+    "maximum": "up to",
+    "exclusiveMaximum": "under",
+}
+# For each type of JSON Schema: how its text is read, and what an error calls it.
+_TYPES = {
+    "integer": (int, "a whole number"),
+    "number": (float, "a number"),
+    "string": (str, "text"),
+    "array": (json.loads, "a list, written as JSON"),
+}
 
 
-def view(name: str, content: str = "", script: str | None = None) -> gr.HTML:
-    return gr.HTML(
-        content,
-        html_template='<div class="hfwm">${value}</div>',
-        js_on_load=script,
-        apply_default_css=False,
-        elem_id=name,
+@dataclass(frozen=True)
+class Control:
+    """One field that a visitor can set.
+
+    Attributes:
+        kind: A type of JSON Schema.
+        default: As the text that the control holds at first.
+        bounds: The limits on a number, by their names in JSON Schema.
+        choices: The values that it can take by their labels, if there are only a few.
+        is_optional: Whether it may be left empty, for None.
+    """
+
+    name: str
+    label: str
+    help: str
+    kind: str
+    default: str
+    bounds: Mapping[str, float]
+    choices: Mapping[str, Json]
+    is_optional: bool
+
+    @property
+    def range_in_words(self) -> str:
+        """As in "above 0, under 1"."""
+        limits = (f"{word} {self.bounds[b]:,}" for b, word in _BOUNDS.items() if b in self.bounds)
+        return ", ".join(limits)
+
+    def parse(self, text: str) -> Json:
+        """Read what the control holds. The bounds are left to the dataclass to check."""
+        if self.is_optional and not text.strip():
+            return None
+        if self.choices:
+            return self.choices[text]
+        read, expected = _TYPES[self.kind]
+        try:
+            return read(text)  # type: ignore[operator]
+        except ValueError:
+            raise ValueError(f"{self.label} must be {expected}.") from None
+
+
+@cache
+def controls_of(owner: type) -> dict[str, Control]:
+    """A control for each field of a dataclass that has a default, and a type that text can hold."""
+    hints, controls = get_type_hints(owner, include_extras=True), {}
+    for field in fields(owner):
+        if field.default is not MISSING and not field.metadata.get("not_saved"):
+            with suppress(PydanticUserError):  # a type that has no JSON Schema
+                if control := _control(owner, field, hints[field.name]):
+                    controls[field.name] = control
+    return controls
+
+
+def one_line(scheme: type) -> str:
+    """What a scheme does: the sentence that follows its docstring's summary, or else that one."""
+    prose = re.split(r"^\w+:$", _docstring(scheme), flags=re.MULTILINE)[0].strip()
+    paragraph = " ".join(prose.split("\n\n")[:2][-1].replace("`", "").split())
+    return re.split(r"(?<=\.) (?=[A-Z])", paragraph)[0]
+
+
+def _control(owner: type, field: Field[object], hint: object) -> Control | None:
+    whole = TypeAdapter[object](hint).json_schema()  # type: ignore[arg-type]
+    schema, *alternatives = whole.get("anyOf", [whole])
+    choices = {str(value): value for value in schema.get("enum", ())}
+    if schema.get("type") == "boolean":
+        choices = {"no": False, "yes": True}
+    if not choices and schema.get("type") not in _TYPES:
+        return None
+
+    default = field.default if isinstance(field.default, str) else json.dumps(field.default)
+    default = next((text for text, value in choices.items() if value == field.default), default)
+    return Control(
+        name=field.name,
+        label=field.metadata.get("label") or _label(field.name),
+        help=_argument_help(owner, field.name),
+        kind=schema.get("type", "string"),
+        default="" if field.default is None else default,
+        bounds={name: value for name, value in (whole | schema).items() if name in _BOUNDS},
+        choices=choices,
+        is_optional={"type": "null"} in alternatives,
     )
 
 
-class Controls:
-    """Build it inside `gr.Blocks`. Each pair is the baseline's and then the watermark's."""
+def _label(name: str) -> str:
+    try:
+        return f"{unicodedata.lookup(f'GREEK SMALL LETTER {name}')} ({name})"
+    except KeyError:
+        return name.replace("_", " ").capitalize()
 
-    def __init__(self, model: str) -> None:
-        with gr.Row(elem_id="all"):
-            with gr.Column(scale=0, min_width=300, elem_id="setup"):
-                self._setup(model)
-            with gr.Column(min_width=480):
-                self._screen()
 
-    def _setup(self, model: str) -> None:
-        def slider(label: str, *limits: float, **more: Any) -> gr.Slider:
-            return gr.Slider(*limits, label=label, buttons=[], **more)
+def _argument_help(owner: type, name: str) -> str:
+    """The argument's entry in the docstring of this class, or of the nearest base that has one."""
+    for base in owner.__mro__:
+        if entry := re.search(rf"^    {name}: (.*(?:\n        .*)*)", _docstring(base), re.M):
+            return " ".join(entry[1].replace("`", "").split())
+    return ""
 
-        view("title", TITLE)
-        models = list(dict.fromkeys((model, *MODELS)))
-        names = gr.Dropdown(models, value=model, label="Model", allow_custom_value=True)
-        prompt = gr.Textbox(PROMPT, label="Prompt", lines=3, max_lines=8)
-        self.key = gr.Textbox(label="Key", type="password", placeholder="Empty: a throwaway one")
-        with gr.Accordion("Sampling", open=False):
-            seed = gr.Number(0, label="Seed", precision=0)
-            length = slider("New tokens", 16, 512, 256, step=1, precision=0)
-            temperature = slider("Temperature", 0.1, 2, 0.8, step=0.05)
-            top_k = slider("Top-k (0 is off)", 0, 200, 50, step=1, precision=0)
-            top_p = slider("Top-p", 0.1, 1, 0.95, step=0.01)
-        self.setup = [names, prompt, seed, length, temperature, top_k, top_p]
-        with gr.Row():
-            self.run = gr.Button("Run", variant="primary", min_width=80, size="md")
-            self.cancel = gr.Button("Cancel", min_width=80, size="md")
-        self.status = view("status")
-        with gr.Row(elem_id="exports"):
-            labels = ("Export run", "Export baseline", "Save key")
-            self.downloads = [gr.Button(label, size="sm", min_width=60) for label in labels]
-        view("limits", LIMITS)
 
-    def _screen(self) -> None:
-        def tabs(name: str, choices: list[str]) -> gr.Radio:
-            return gr.Radio(choices, value=choices[0], label=name, container=False, elem_id=name)
-
-        self.method, self.stage = tabs("method", list(METHODS)), tabs("stage", list(STAGES))
-        self.introduction = view("introduction")
-        with gr.Row(elem_id="knobs"):
-            self.step = gr.Slider(1, 512, 1, step=1, label="Step", buttons=[], elem_id="step")
-            self.delta = gr.Slider(
-                0, MAX_DELTA, 2, step=0.25, label="δ", buttons=[], elem_id="delta"
-            )
-            label = "Read with the model, which knows where the writer had a choice"
-            self.reader = gr.Checkbox(label=label, elem_id="reader")
-        self.panes, self.editors, self.scores = [], [], []
-        with gr.Row(equal_height=False):
-            for side, label in (("left", "Unmarked text"), ("right", "Marked text")):
-                with gr.Column(min_width=400, elem_classes="side", elem_id=f"{side}-side"):
-                    self.panes.append(view(side, script=PANE_SCRIPT))
-                    with gr.Column(elem_classes="editing"):
-                        box = gr.Textbox(
-                            label=label,
-                            lines=7,
-                            max_lines=7,
-                            container=False,
-                            autoscroll=False,
-                            interactive=True,
-                        )
-                        self.scores.append(view(f"{side}-scores"))
-                    self.editors.append(box)
+def _docstring(owner: type) -> str:
+    # A dataclass without a docstring is given its signature as one.
+    text = inspect.cleandoc(owner.__doc__ or "")
+    return "" if text.startswith(f"{owner.__name__}(") else text

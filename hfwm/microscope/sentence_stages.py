@@ -1,75 +1,89 @@
-"""The stages of k-SemStamp. Each draws one side of the screen."""
+"""The stages of a scheme that marks sentence by sentence."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import cast
 
-from hfwm.microscope.study import Side
+from hfwm.microscope.checker import ClusterScheme
+from hfwm.microscope.sides import Side
 from hfwm.results.detection import Detection
-from hfwm.results.detection_view import WHY_NOT, curve, verdict
-from hfwm.results.page import table
-from hfwm.results.painting import legend
-from hfwm.results.sentence_trace import Candidate
-from hfwm.results.trace_views import candidate_row, sentence_row, sentences_html
+from hfwm.results.sentence_trace import SentenceTrace
+from hfwm.results.shading import evidence_curve, why_not_scored
+from hfwm.results.units import Unit
+from hfwm.semantic.sentences import split
+from hfwm.views.rendering import render
 
-IN_SIGHT = 12
-
-
-def _sentences(result: Detection) -> list[str]:
-    return ["".join(result.text[unit.start : unit.end]) for unit in result.units]
+EXAMPLES_PER_CLUSTER = 2
 
 
-def key(side: Side) -> str:
-    """The key's table of allowed steps, with this answer's steps entered in it."""
-    sentences = _sentences(side.result())
-    clusters = side.wm.clusters(sentences)[0].tolist()
-    valid, names = side.wm.valid, range(len(side.wm.valid))
-    visits = defaultdict(list)
-    for number, step in enumerate(pairwise(clusters), 2):
-        visits[step].append(str(number))
+@dataclass(frozen=True)
+class SentenceStages:
+    """Draws one side of the screen."""
 
-    def cell(before: int, after: int) -> str:
-        numbers = " ".join(visits[before, after])
-        style = "allowed" if valid[before, after] else "same" * (before == after)
-        return f'<span class="cell {style}">{numbers}</span>'
+    side: Side
 
-    rows = ([f"after {before}", *(cell(before, after) for after in names)] for before in names)
-    parts = [
-        f'<div class="clusters">{table(["Cluster", *map(str, names)], rows)}</div>',
-        legend({"s2": "the key allows it next", "": "Numbers are this answer's sentences."}),
+    def key(self) -> str:
+        """What the key makes of each sentence of the answer."""
+        checker, trace = self.side.checker, self.side.answer.trace
+        if checker.watermark.mechanism == "clusters":
+            return self._cluster_key()
+        requests = [s.explanation for s in trace.steps] if isinstance(trace, SentenceTrace) else []
+        sentences = _scored_sentences(checker.check(trace.text))
+        return render("microscope/sentence_key.html", sentences=sentences, requests=requests)
+
+    def sampling(self) -> str:
+        """Every sentence's candidates."""
+        trace = self.side.answer.trace
+        if isinstance(trace, SentenceTrace):
+            return render("microscope/candidates.html", steps=trace.steps)
+        return render("microscope/plain_sentences.html", sentences=_sentences(trace.text))
+
+    def result(self, result: Detection) -> str:
+        """The verdict on a text, and the evidence sentence by sentence."""
+        return render(
+            "microscope/sentence_result.html",
+            result=result,
+            sentences=_scored_sentences(result),
+            by_cluster=self.side.checker.watermark.mechanism == "clusters",
+            curve=evidence_curve(result, reveal=True) if result.has_units else None,
+        )
+
+    def cluster_examples(self) -> list[list[str]]:
+        """For each cluster, those sentences of the run that lie deepest inside it."""
+        wm = cast(ClusterScheme, self.side.checker.watermark)
+        steps = cast(SentenceTrace, self.side.marked.trace).steps
+        candidates = [c.sentence for step in steps for c in step.candidates if c.sentence]
+        sentences = list(dict.fromkeys(_sentences(self.side.baseline.trace.text) + candidates))
+        clusters, margins = wm.clusters(sentences)
+        examples: list[list[str]] = [[] for _ in wm.valid]
+        for index in (-margins).argsort(kind="stable"):
+            examples[clusters[index]].append(sentences[index])
+        return [found[:EXAMPLES_PER_CLUSTER] for found in examples]
+
+    def _cluster_key(self) -> str:
+        """The key's table of allowed steps, with this answer's steps entered in it."""
+        wm = cast(ClusterScheme, self.side.checker.watermark)
+        sentences = _sentences(self.side.answer.trace.text)
+        clusters = wm.clusters(sentences)[0].tolist()
+        visits = defaultdict(list)
+        for number, step in enumerate(pairwise(clusters), 2):
+            visits[step].append(number)
+        return render(
+            "microscope/cluster_key.html",
+            allowed=[row.nonzero()[0].tolist() for row in wm.valid],
+            visits=visits,
+            sentences=list(zip(sentences, clusters, strict=True)),
+        )
+
+
+def _sentences(text: str) -> list[str]:
+    return [text[start:end] for start, end in split(text)]
+
+
+def _scored_sentences(result: Detection) -> list[tuple[str, Unit, str | None]]:
+    """Each sentence with its unit, and why it is not scored. A scheme need not give units."""
+    return [
+        ("".join(result.text[u.start : u.end]), u, u.reason and why_not_scored(u.reason))
+        for u in (result.units if result.has_units else ())
     ]
-    for index, (text, cluster) in enumerate(zip(sentences, clusters, strict=True)):
-        allowed = " or ".join(map(str, valid[cluster].nonzero()[0]))
-        note = f"Cluster {cluster}. The key allows {allowed} next."
-        is_valid = index and valid[clusters[index - 1], cluster]
-        parts.append(sentence_row(str(index + 1), text, note, "accepted" if is_valid else ""))
-    return "".join(parts)
-
-
-def sampling(side: Side) -> str:
-    if not side.is_baseline:
-        return sentences_html(side.trace, reveal=True)
-    return "".join(
-        f"<h3>Sentence {number}: 1 drawn</h3>"
-        + sentence_row("✓", text, "Taken as it came, since there is no key", "")
-        for number, text in enumerate(_sentences(side.result()), 1)
-    )
-
-
-def feed(candidates: Sequence[Candidate]) -> str:
-    """The sentences taken so far, and the latest candidates."""
-    recent = len(candidates) - IN_SIGHT
-    shown = (c for at, c in enumerate(candidates) if c.outcome != "rejected" or at >= recent)
-    return "".join(candidate_row(candidate, reveal=True) for candidate in shown)
-
-
-def by_verdict(result: Detection) -> str:
-    rows = []
-    for unit, text in zip(result.units, _sentences(result), strict=True):
-        if unit.reason:
-            rows.append(sentence_row("–", text, f"Not scored: {WHY_NOT[unit.reason]}", "unscored"))
-        elif unit.evidence:
-            rows.append(sentence_row("✓", text, "In a cluster that the key allows", "accepted"))
-        else:
-            rows.append(sentence_row("✗", text, "In a cluster that the key does not allow", ""))
-    return verdict(result) + "".join(rows) + curve(result, reveal=True)

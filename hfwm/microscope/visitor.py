@@ -1,69 +1,117 @@
-"""What the page's controls do. Each browser tab has a `Visitor` of its own."""
+"""One browser tab's record of what was run, and how its form has moved away from that."""
 
-import json
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
-from hfwm.errors import require
 from hfwm.keys import Key, new_key
-from hfwm.microscope.job import Job, Opener
-from hfwm.microscope.study import BASELINE, Setup, Study
+from hfwm.microscope.controls import controls_of
+from hfwm.microscope.form import Form, Settings, watermark_of
+from hfwm.microscope.runs import Opener, Run
+from hfwm.schemes.watermark import Watermark
 
-MAX_PROMPT = 20_000
+
+@dataclass(frozen=True, repr=False)
+class Record:
+    """All that was run with one model, prompt, sampling and key. The screen shows nothing else.
+
+    Attributes:
+        marked: The run of each method, by its scheme's name.
+    """
+
+    settings: Settings
+    key: Key
+    baseline: Run
+    marked: Mapping[str, Run]
+
+    @property
+    def runs(self) -> list[Run]:
+        """In the order in which they are generated."""
+        return [self.baseline, *self.marked.values()]
 
 
 class Visitor:
-    def __init__(self) -> None:
-        self.study: Study | None = None
-        self.job: Job | None = None
-        self.in_editor: str | None = None  # the method whose answer the right editor holds
+    """Carries out what one tab's buttons ask for.
 
-    @cached_property
-    def throwaway_key(self) -> Key:
-        return Key(new_key())
+    Args:
+        opener: Loads a model by its name.
+        fixed: Parameters that the page has no control for, such as centroids.
+    """
 
-    def begin(self, setup: Setup, key: str, delta: float, centroids: Any) -> None:
-        require(setup.model, "Choose a model.")
-        require(setup.prompt.strip(), "The prompt is empty.")
-        require(len(setup.prompt) <= MAX_PROMPT, f"A prompt may have {MAX_PROMPT:,} characters.")
-        is_seed = isinstance(setup.seed, int) and 0 <= setup.seed < 2**53
-        require(is_seed, "The seed must be a whole number from 0 to 2⁵³.")
-        # A browser sends 2.0 as 2, which transformers refuses.
-        setup = replace(setup, temperature=float(setup.temperature))
-        secret = Key.parse(key, warn=False) if key.strip() else self.throwaway_key
-        self.cancel()
-        old, self.study = self.study, Study(setup, secret, delta, centroids, {})
-        self.in_editor = None
-        if old and old.setup == setup and BASELINE in old.runs:
-            self.study.runs[BASELINE] = old.runs[BASELINE]
-            # The page shows this answer at once, while the job may still wait for its turn.
-            self.study.model, self.study.tokenizer = old.model, old.tokenizer
+    def __init__(self, opener: Opener, fixed: Mapping[str, object]) -> None:
+        self.record: Record | None = None
+        self._opener, self._fixed = opener, fixed
+        self._throwaway_key = Key(new_key())
+        self._typed_key = "", self._throwaway_key
 
-    def start(self, study: Study, method: str, opener: Opener) -> Job:
-        """Write what the study lacks for this method."""
-        self.cancel()
-        job = self.job = Job(study, method, opener)
-        job.start()
-        return job
+    def act(self, form: Form) -> None:
+        """Start or cancel runs as the form asks. A form with a mistake starts none."""
+        for run in self.record.runs if self.record else ():
+            run.watched_at = time.monotonic()
+            if form.action == "cancel":
+                run.cancel()
+        # Opening a method adds to the record, so it must not bring in settings that were never run.
+        is_new_method = self.record is not None and form.method not in self.record.marked
+        opens = form.action == "open" and is_new_method and not self.changes(form, form.method)
+        if (form.action == "run" or opens) and not self.mistake(form):
+            self._start(Settings.of(form), self._watermark(form, form.method))
 
-    def cancel(self) -> None:
-        if self.job:
-            self.job.cancelled = True
+    def mistake(self, form: Form) -> str:
+        """Why the form cannot be run, if it cannot."""
+        try:
+            Settings.of(form)
+            self._watermark(form, form.method)
+        except ValueError as error:
+            return str(error)
+        return ""
 
-    def trace(self, name: str) -> Any:
-        return self.study.runs[name].trace if self.study and name in self.study.runs else None
+    def changes(self, form: Form, method: str) -> list[str]:
+        """The controls that no longer say what this method's answer was made with."""
+        if self.record is None:
+            return []
+        try:
+            changes = _differences(self.record.settings, Settings.of(form))
+            changes += ["Key"] * (self._key(form) != self.record.key)
+            if (run := self.record.marked.get(method)) and run.watermark:
+                changes += _differences(run.watermark, self._watermark(form, method))
+        except ValueError:
+            return ["The form"]
+        return changes
 
-    def draft(self, name: str) -> str:
-        """The answer as the visitor last edited it."""
-        trace = self.trace(name)
-        return self.study.drafts.get(name, trace.text) if self.study and trace else ""
+    def _start(self, settings: Settings, wm: Watermark) -> None:
+        """Make a new record, which keeps those of the old one's runs that still hold."""
+        old, kept = self.record, {}
+        if old and old.settings == settings and (old.baseline.answer or old.baseline.is_active):
+            baseline = old.baseline
+            if old.key == wm.secret:
+                kept = {name: run for name, run in old.marked.items() if run.answer}
+                kept |= {
+                    name: r for name, r in old.marked.items() if r.is_active and name == wm.name
+                }
+        else:
+            baseline = Run(settings, None, self._opener)
+        if wm.name not in kept or kept[wm.name].watermark != wm:
+            kept[wm.name] = Run(settings, wm, self._opener, baseline)
+        self.record = Record(settings, wm.secret, baseline, kept)
+        for run in set(old.runs if old else ()) - set(self.record.runs):
+            run.cancel()
 
-    def export(self, name: str) -> str:
-        require(self.trace(name), "There is no finished run to export. Press Run.")
-        return json.dumps(self.trace(name).export())
+    def _watermark(self, form: Form, method: str) -> Watermark:
+        return watermark_of(form, method, self._key(form), self._fixed)
 
-    def watermark_file(self, method: str) -> str:
-        if self.study is None:
-            raise ValueError("No key is in use yet. Press Run.")
-        return self.study.watermark(method).file_text()
+    def _key(self, form: Form) -> Key:
+        if not form.key.strip():
+            return self._throwaway_key
+        if form.key != self._typed_key[0]:  # a passphrase is slow to stretch, on purpose
+            self._typed_key = form.key, Key.parse(form.key, warn=False)
+        return self._typed_key[1]
+
+
+def _differences(old: Settings | Watermark, new: Settings | Watermark) -> list[str]:
+    owner: type = type(old)
+    controls = controls_of(owner)
+    return [
+        controls[f.name].label if f.name in controls else f.name.capitalize()
+        for f in fields(old)
+        if f.compare and f.name != "key" and getattr(old, f.name) != getattr(new, f.name)
+    ]
