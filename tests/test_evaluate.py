@@ -192,8 +192,113 @@ def test_arms_are_named_by_parameters_that_only_one_of_them_sets(writer, tokeniz
     assert [arm.name for arm in found.arms[1:]] == ["Gumbel", "Gumbel(voices=2)", "Gumbel #2"]
 
 
+def test_payloads_are_counted_as_recovered_wrong_or_lost(writer, tokenizer):
+    wm = hfwm.Gumbel(KEY, payload_bits=6)
+    # The prompts differ in length, so the batches hold them in another order.
+    mine = {"Swapped": lambda texts: texts[::-1], "Emptied": lambda texts: ["" for _ in texts]}
+    marks = [wm.with_payload(1), hfwm.TextSeal(KEY)]
+    found = evaluate(writer, tokenizer, marks, PROMPTS, edits=mine, batch_size=3)
+    arm, untagged = found.arms[1:]
+    results = hfwm.Detector(wm, tokenizer).detect_batch([t for ts in arm.answers for t in ts])
+    payloads = [result.payload for result in results]
+    assert len(set(payloads)) >= 6
+    assert (arm.payload_recovered.value, arm.payload_wrong.value) == (1, 0)
+    after = {
+        edit: (arm.payload_recovered_after[edit].value, arm.payload_wrong_after[edit].value)
+        for edit in ("Look-alikes", *mine)
+    }
+    same = sum(map(int.__eq__, payloads, payloads[::-1])) / 8
+    assert after == {"Look-alikes": (1, 0), "Swapped": (same, 1 - same), "Emptied": (0, 0)}
+    assert (untagged.payload_recovered, untagged.payload_wrong_after) == (None, {})
+    tables = found._repr_html_().partition("Payload recovered")[2].partition("False positives")[0]
+    assert (tables.count("<td>Gumbel"), tables.count("TextSeal")) == (2, 0)
+
+
+@pytest.fixture(scope="module")
+def again(writer, tokenizer):
+    """Evaluates with the same arguments each time."""
+    marks = [hfwm.TextSeal(KEY), hfwm.Gumbel(KEY, voices=2, payload_bits=4)]
+    return partial(evaluate, writer, tokenizer, watermarks=marks, prompts=PROMPTS[:2])
+
+
+@pytest.fixture(scope="module")
+def first(again):
+    return again()
+
+
+def test_rewrites_make_the_round_trip_in_any_order(again, first, tmp_path):
+    path = tmp_path / "answers.jsonl"
+    first.save(path)
+    first.save(path)
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    assert rows == first.answer_rows()
+    assert len(rows) == 8
+    assert str(KEY) not in path.read_text()
+    for row, other in zip(rows, [*rows[1:], None], strict=True):
+        row["Kept"] = row["answer"] = row["answer"].strip()
+        # Only Gumbel's first answer has this one, and it is the text of the second.
+        row["Taken"] = (
+            other["answer"] if row is rows[4] else [None, "", math.nan][row["number"] % 3]
+        )
+    path.write_text("\ufeff" + "\n\n".join(map(json.dumps, rows[::-1])), encoding="utf-8")
+
+    found = again(rewrites=path)
+    assert [arm.detected_after["Kept"].value for arm in found.arms[1:]] == [1, 1]
+    assert found["TextSeal"].detected_after["Taken"] is None
+    assert found["Gumbel"].payload_recovered_after["Kept"].value == 1
+    wrong = found["Gumbel"].payload_wrong_after["Taken"]
+    assert (wrong.value, wrong.n) == (1, 1)
+    assert found.left_intact["Kept"] == 1 > found.left_intact["Taken"]
+    assert "1 answer rewritten elsewhere" in found._repr_html_()
+    assert again(rewrites=iter(rows)).left_intact == found.left_intact
+    with pytest.raises(FileExistsError, match="more than answers"):
+        found.save(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"answer": "Another text."}, "Row 2 .* matches no answer: .* came out differently"),
+        ({"watermark": "SynthID"}, "Row 2 .* matches no answer"),
+        ({"key_fingerprint": "00000000"}, "another watermark or key"),
+        ({"number": 4}, "matches no answer"),
+        ({"number": -1}, "matches no answer"),
+        ({"number": 0}, "same answer as another"),
+        ({"number": "1"}, "must keep these columns"),
+        ({"index": 7}, "no text in 'index'"),
+        ({"Half cropped": "Text."}, "Rename that rewrite"),
+    ],
+)
+def test_no_rewrite_is_dropped_in_silence(again, first, change, cause):
+    rows = [row | {"Kept": row["answer"]} for row in first.answer_rows()]
+    rows[1] |= change
+    with pytest.raises(ValueError, match=cause):
+        again(rewrites=rows)
+
+
+def test_rewrites_of_another_run_or_in_another_form_are_refused(again, first, tmp_path):
+    rows = [row | {"Kept": row["answer"]} for row in first.answer_rows()]
+    hfwm.Gumbel(KEY).save(tmp_path / "wm.json")
+    for arguments, cause in [
+        ({"rewrites": rows, "seed": 1}, "came out differently"),
+        ({"rewrites": first.answer_rows()}, "No row has a rewrite"),
+        ({"rewrites": rows[0]}, "a list of dicts"),
+        ({"rewrites": tmp_path / "wm.json"}, r"not JSON Lines \(line 1 of"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            again(**arguments)
+
+
 DOCUMENTED = [
-    *(Report, Report.to_dict, Report.save, Viewable.view, Viewable.save, edits.left_intact),
+    *(
+        Report,
+        Report.to_dict,
+        Report.answer_rows,
+        Report.save,
+        Viewable.view,
+        Viewable.save,
+        edits.left_intact,
+    ),
     *(edits.delete_words, edits.substitute_words, edits.crop, edits.dilute, edits.look_alikes),
     edits.reword,
 ]

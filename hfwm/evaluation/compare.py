@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
@@ -15,8 +16,10 @@ from hfwm.evaluation.edits import Edit, apply_edits, left_intact, standard_edits
 from hfwm.evaluation.figures import Conditions
 from hfwm.evaluation.measures import Measures, detector_for
 from hfwm.evaluation.report import Report
-from hfwm.evaluation.writing import checked_settings, write
+from hfwm.evaluation.rewrites import Rewrites, RewritesLike
+from hfwm.evaluation.writing import checked_settings, random_payloads, write
 from hfwm.loading import Model, ModelLike, Tokenizer, TokenizerLike, open_model, open_tokenizer
+from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.schemes.watermark import Watermark
 from hfwm.secrecy import Json
 from hfwm.strategies.prompts import Prompt, checked_prompts
@@ -43,6 +46,7 @@ def evaluate(
     judge: ModelLike | tuple[ModelLike, TokenizerLike] | None = None,
     rewriter: ModelLike | tuple[ModelLike, TokenizerLike] | None = None,
     edits: Mapping[str, Edit] | None = None,
+    rewrites: RewritesLike | None = None,
     batch_size: int = 16,
     seed: int = 0,
     progress: bool = True,
@@ -56,7 +60,8 @@ def evaluate(
     Args:
         model: The generating model, or its name.
         tokenizer: Its tokenizer, or that one's name.
-        watermarks: One watermark, or a list of them.
+        watermarks: One watermark, or a list of them. Under one with `payload_bits`, each answer
+            gets a random payload.
         prompts: Strings or chats. Use 50 or more.
         human_texts: For false positives under each watermark's key, and to dilute answers with.
         samples: How many answers each prompt gets. Diversity needs two.
@@ -68,8 +73,11 @@ def evaluate(
             and its tokenizer.
         rewriter: A chat or text-to-text model that rewords the answers, given in the same way.
         edits: More edits by name, each a function from a list of texts to a list of texts.
+        rewrites: The answers of an earlier report with the same arguments, rewritten elsewhere: the
+            file from its `save("answers.jsonl")`, or its `answer_rows()`, with one more column for
+            each kind of rewrite. Those are scored as edits are.
         batch_size: How many answers are generated at once.
-        seed: Fixes the sampling and the edits.
+        seed: Fixes the sampling, the payloads and the edits.
         progress: Show a progress bar.
         **settings: For `generate`, such as `temperature`.
 
@@ -78,7 +86,8 @@ def evaluate(
 
     Raises:
         TypeError: If `watermarks` holds anything else.
-        ValueError: If a prompt is empty, or a setting or an edit cannot be used.
+        ValueError: If a prompt is empty, a setting or an edit cannot be used, or a rewrite
+            matches no answer.
 
     Example:
         >>> key = hfwm.new_key()
@@ -87,12 +96,15 @@ def evaluate(
         >>> report["TextSeal"].detected.value
         1.0
     """
-    watermarks = checked_watermarks(watermarks, "evaluate")
+    watermarks = [_without_payload(wm) for wm in checked_watermarks(watermarks, "evaluate")]
     prompts = checked_prompts(prompts)
     human_texts = [text for text in checked_texts(human_texts, "human_texts") if text.strip()]
     settings = checked_settings(settings | {"max_new_tokens": max_new_tokens})
     lengths = _checked_lengths(lengths, max_new_tokens)
     require(samples >= 1 and batch_size >= 1, "samples and batch_size must be at least 1.")
+    names, repeated = _arm_names(watermarks), [prompt for prompt in prompts for _ in range(samples)]
+    fingerprints = {name: wm.fingerprint for name, wm in zip(names, watermarks, strict=True)}
+    rewritten = Rewrites(rewrites, fingerprints, len(repeated))
 
     tokenizer, model = open_tokenizer(tokenizer), open_model(model)
     reader = None if reader is None else open_model(reader)
@@ -106,13 +118,13 @@ def evaluate(
         return standard | dict(edits or {})
 
     # A brief trial finds mistakes before the long wait, and compiles what would else be timed.
-    apply_edits(all_edits(TRIAL_TEXTS), TRIAL_TEXTS)
+    for edit in apply_edits(all_edits(TRIAL_TEXTS), TRIAL_TEXTS):
+        require(edit not in rewritten.counts, f'An edit is named "{edit}". Rename that rewrite.')
     for wm in (None, *watermarks):
         n_tokens = min(max_new_tokens, getattr(wm, "context_width", 0) + 2)
         brief = settings | {"max_new_tokens": n_tokens, "min_new_tokens": 0}
-        write(model, tokenizer, prompts[:1], wm, brief)
+        write(model, tokenizer, prompts[:1], wm, brief, payloads=random_payloads(wm, 1, seed))
 
-    repeated = [prompt for prompt in prompts for _ in range(samples)]
     total = len(repeated) * (1 + len(watermarks))
     with tqdm(
         desc="unmarked", total=total, unit="answer", leave=False, disable=not progress
@@ -122,14 +134,17 @@ def evaluate(
         arms = [measures.cost("unmarked", unmarked)]
         # A model may answer with nothing at all, so the trial's words are there too.
         edits_in_force = all_edits(unmarked.texts + TRIAL_TEXTS)
-        intact: dict[str, list[float]] = {name: [] for name in edits_in_force}
-        for name, wm, detector in zip(_arm_names(watermarks), watermarks, detectors, strict=True):
+        intact: dict[str, list[float]] = {e: [] for e in (*edits_in_force, *rewritten.counts)}
+        for name, wm, detector in zip(names, watermarks, detectors, strict=True):
             bar.set_description(name)
-            marked = answer(wm, settings, on_batch=bar.update)
+            payloads = random_payloads(wm, len(repeated), seed)
+            marked = answer(wm, settings, on_batch=bar.update, payloads=payloads)
             bar.set_description(f"{name}, measuring")
-            edited = apply_edits(edits_in_force, marked.texts)
+            from_elsewhere = rewritten.of_arm(name, marked.texts)
+            from_here = apply_edits(edits_in_force, marked.texts)
+            edited = {e: dict(enumerate(texts)) for e, texts in from_here.items()} | from_elsewhere
             for edit, texts in edited.items():
-                intact[edit] += map(left_intact, marked.texts, texts)
+                intact[edit] += (left_intact(marked.texts[n], text) for n, text in texts.items())
             arm = measures.cost(name, marked)
             arms.append(measures.with_detection(arm, detector, marked, unmarked, edited))
 
@@ -142,6 +157,7 @@ def evaluate(
         prompts=len(prompts),
         samples=samples,
         human_texts=len(human_texts),
+        rewrites=rewritten.counts,
         fpr=float(fpr),
         batch_size=batch_size,
         seed=seed,
@@ -149,6 +165,11 @@ def evaluate(
         hfwm=__version__,
     )
     return Report(conditions, {edit: fmean(shares) for edit, shares in intact.items()}, arms)
+
+
+def _without_payload(wm: Watermark) -> Watermark:
+    """Each answer gets a payload of its own, so the report must name none."""
+    return replace(wm, payload=None) if isinstance(wm, TokenScheme) else wm
 
 
 def _checked_lengths(lengths: Iterable[int] | None, max_new_tokens: int) -> list[int]:

@@ -18,6 +18,7 @@ class Conditions(TypedDict):
     prompts: int
     samples: int
     human_texts: int
+    rewrites: dict[str, int]
     fpr: float
     batch_size: int
     seed: int
@@ -40,9 +41,13 @@ class Arm:
         detected: The share of whole answers that are flagged.
         evidence: An answer's mean -log10 p.
         detected_by_length: Of answers cut to so many tokens. Shorter ones are left out.
-        detected_after: The share that is flagged after each edit.
+        detected_after: The share that is flagged after each edit or kind of rewrite.
         false_positives_unmarked: The share of the unmarked answers that this watermark flags.
         false_positives_human: The same of the human texts.
+        payload_recovered: The share of answers whose payload is reported, whole and right.
+        payload_wrong: The share for which another payload is reported.
+        payload_recovered_after: The first of these after each edit.
+        payload_wrong_after: The second.
         answers: For each prompt, its samples.
     """
 
@@ -59,4 +64,8 @@ class Arm:
     detected_after: dict[str, Estimate | None] = field(default_factory=dict)
     false_positives_unmarked: Estimate | None = None
     false_positives_human: Estimate | None = None
+    payload_recovered: Estimate | None = None
+    payload_wrong: Estimate | None = None
+    payload_recovered_after: dict[str, Estimate | None] = field(default_factory=dict)
+    payload_wrong_after: dict[str, Estimate | None] = field(default_factory=dict)
     answers: list[list[str]] = field(default_factory=list, repr=False)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from hfwm.detection.detector import Detector
 from hfwm.evaluation import quality
@@ -20,6 +20,8 @@ from hfwm.vocabulary import decode
 # The fields of a result that say how an arm was marked and detected.
 DESCRIPTION = ("scheme", "parameters", "key_fingerprint", "test", "caveat")
 Value = TypeVar("Value")
+# By the number of the answer.
+Results: TypeAlias = Mapping[int, Detection]
 
 
 @dataclass(frozen=True)
@@ -53,35 +55,58 @@ class Measures:
         detector: Detector,
         answers: Answers,
         unmarked: Answers,
-        edited: Mapping[str, list[str]],
+        edited: Mapping[str, Mapping[int, str]],
     ) -> Arm:
-        """Add what the detector finds. It gets text without its prompt, as it would in use."""
-        whole = detector.detect_batch(answers.texts)
+        """Add what the detector finds. It gets text without its prompt, as it would in use.
+
+        `edited` holds each edit's texts by the numbers of their answers, which need not be all.
+        """
+        whole = dict(enumerate(detector.detect_batch(answers.texts)))
+        after = {name: _detect_edited(detector, texts, answers) for name, texts in edited.items()}
+        false = dict(enumerate(detector.detect_batch(unmarked.texts)))
         human = detector.detect_batch(self.human_texts)
-        return replace(
+        arm = replace(
             arm,
             watermark={name: whole[0].to_dict().get(name) for name in DESCRIPTION},
             detected=self._flagged(whole),
-            evidence=mean(self._by_prompt(abs(result.log10_p) for result in whole), low=0),
+            evidence=mean(self._by_prompt(abs(r.log10_p) for r in whole.values()), low=0),
             detected_by_length={n: self._flagged_at(detector, answers, n) for n in self.lengths},
-            detected_after={
-                name: self._flagged(_detect_edited(detector, texts, answers.texts))
-                for name, texts in edited.items()
-            },
-            false_positives_unmarked=self._flagged(detector.detect_batch(unmarked.texts)),
+            detected_after={name: self._flagged(results) for name, results in after.items()},
+            false_positives_unmarked=self._flagged(false),
             false_positives_human=rate(enumerate(result.is_watermarked for result in human)),
+        )
+        if not (payloads := answers.payloads):
+            return arm
+
+        def recovered(results: Results) -> Estimate | None:
+            return self._share({n: r.payload == payloads[n] for n, r in results.items()})
+
+        def wrong(results: Results) -> Estimate | None:
+            return self._share(
+                {n: r.payload not in (None, payloads[n]) for n, r in results.items()}
+            )
+
+        return replace(
+            arm,
+            payload_recovered=recovered(whole),
+            payload_wrong=wrong(whole),
+            payload_recovered_after={name: recovered(results) for name, results in after.items()},
+            payload_wrong_after={name: wrong(results) for name, results in after.items()},
         )
 
     def _by_prompt(self, values: Iterable[Value]) -> list[tuple[int, Value]]:
         return [(index // self.samples, value) for index, value in enumerate(values)]
 
-    def _flagged(self, results: list[Detection]) -> Estimate | None:
-        return rate(self._by_prompt(result.is_watermarked for result in results))
+    def _share(self, outcomes: Mapping[int, bool]) -> Estimate | None:
+        return rate((number // self.samples, outcome) for number, outcome in outcomes.items())
+
+    def _flagged(self, results: Results) -> Estimate | None:
+        return self._share({number: result.is_watermarked for number, result in results.items()})
 
     def _flagged_at(self, detector: Detector, answers: Answers, length: int) -> Estimate | None:
-        long = [(prompt, ids) for prompt, ids in self._by_prompt(answers.ids) if len(ids) >= length]
-        results = detector.detect_batch([decode(self.tokenizer, ids[:length]) for _, ids in long])
-        return rate((p, r.is_watermarked) for (p, _), r in zip(long, results, strict=True))
+        cut = {number: ids[:length] for number, ids in enumerate(answers.ids) if len(ids) >= length}
+        results = detector.detect_batch([decode(self.tokenizer, ids) for ids in cut.values()])
+        return self._flagged(dict(zip(cut, results, strict=True)))
 
     def _perplexity(self, answers: Answers) -> Estimate | None:
         model, tokenizer = self.judge
@@ -98,12 +123,12 @@ class Measures:
         return exponential(mean(logs, low=0))
 
 
-def _detect_edited(detector: Detector, texts: list[str], originals: list[str]) -> list[Detection]:
+def _detect_edited(detector: Detector, texts: Mapping[int, str], answers: Answers) -> Results:
     """Where an edit has buried the answers in other text, a user would call `locate`."""
-    buried = sum(map(len, texts)) > 2 * sum(map(len, originals))
+    buried = sum(map(len, texts.values())) > 2 * sum(len(answers.texts[number]) for number in texts)
     if buried and detector.watermarks[0].unit == "token":
-        return [detector.locate(text) for text in texts]
-    return detector.detect_batch(texts)
+        return {number: detector.locate(text) for number, text in texts.items()}
+    return dict(zip(texts, detector.detect_batch(list(texts.values())), strict=True))
 
 
 def detector_for(wm: Watermark, tokenizer: Tokenizer, reader: Model | None, fpr: float) -> Detector:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hfwm.evaluation.figures import Arm, Conditions
+from hfwm.evaluation.rewrites import answer_rows, holds_only_answers
 from hfwm.evaluation.sections import Section, report_sections, summary
 from hfwm.results.terminal import printable
 from hfwm.secrecy import Json, PathLike
@@ -63,14 +64,33 @@ class Report:
         """
         return json.loads(json.dumps({"format": FORMAT, "version": FORMAT_VERSION, **asdict(self)}))
 
+    def answer_rows(self) -> list[dict[str, Json]]:
+        """List the marked answers, to have them rewritten elsewhere.
+
+        Add a column to the rows for each kind of rewrite, and pass them to `evaluate` as
+        `rewrites`, with all other arguments as before.
+
+        Returns:
+            For each answer, its "watermark", "key_fingerprint", "number" and "answer".
+
+        Example:
+            >>> arguments = model, tokenizer, hfwm.TextSeal(hfwm.new_key()), ["Once upon a time"]
+            >>> rows = hfwm.evaluate(*arguments).answer_rows()
+            >>> rows = [row | {"Shouted": row["answer"].upper()} for row in rows]
+            >>> hfwm.evaluate(*arguments, rewrites=rows)["TextSeal"].detected_after["Shouted"].value
+            0.0
+        """
+        return answer_rows(self.arms)
+
     def save(self, path: PathLike) -> None:
         """Write the report to a file. Nothing but an earlier report is overwritten.
 
         Args:
-            path: Ending in .json for `to_dict()`, or in .html for one self-contained page.
+            path: Ending in .html for one self-contained page, in .json for `to_dict()`, or in
+                .jsonl for `answer_rows()`.
 
         Raises:
-            FileExistsError: If another kind of file is there.
+            FileExistsError: If another kind of file is there, or answers with their rewrites.
             FileNotFoundError: If its folder does not exist.
             ValueError: If the path has another ending.
 
@@ -81,6 +101,8 @@ class Report:
         path = check_destination(path)
         if path.suffix.lower() == ".json":
             content = json.dumps(self.to_dict(), indent=2) + "\n"
+        elif path.suffix.lower() == ".jsonl":
+            content = "".join(json.dumps(row) + "\n" for row in self.answer_rows())
         else:
             content = page(TITLE, self._html())
         path.write_text(content, encoding="utf-8")
@@ -113,11 +135,16 @@ class Report:
 def check_destination(path: PathLike) -> Path:
     """Raise now any error that `Report.save` would, before the long wait for a report."""
     path = Path(path).expanduser()
-    if path.suffix.lower() not in (".json", ".html", ".htm"):
-        raise ValueError(f"A report is saved as .json or .html, and {path} is neither.")
+    if path.suffix.lower() not in (".json", ".jsonl", ".html", ".htm"):
+        raise ValueError(
+            f"A report is saved as .json or .html, and its answers as .jsonl. {path} is neither."
+        )
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to save the report in.")
-    if path.exists():
+    if path.exists() and path.suffix.lower() == ".jsonl":
+        if not holds_only_answers(path):
+            raise FileExistsError(f"{path} holds more than answers. Choose another name.")
+    elif path.exists():
         with path.open(errors="replace") as file:
             start = file.read(1000)
         # A watermark file ends in .json too, and a lost key orphans every text.

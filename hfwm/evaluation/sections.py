@@ -1,6 +1,6 @@
 """A report's figures as tables in words, which the terminal and the HTML view share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from hfwm.evaluation.edits import DESCRIPTIONS
@@ -47,6 +47,7 @@ def report_sections(
     return [
         _detected(arms[1:]),
         _after_edits(conditions, left_intact, arms[1:]),
+        *_payloads(conditions, left_intact, [arm for arm in arms if arm.payload_recovered]),
         _false_positives(conditions, arms[1:]),
         _cost(conditions, arms),
     ]
@@ -107,11 +108,40 @@ def _after_edits(
     lead += "" if conditions["human_texts"] else " Dilution needs human texts."
     lead += "" if conditions["rewriter"] else " Rewording needs a rewriter."
     rows = [[arm.name, *(percent(arm.detected_after[e]) for e in left_intact)] for arm in marked]
+    descriptions = DESCRIPTIONS | {
+        kind: f"{count(n, 'answer')} rewritten elsewhere."
+        for kind, n in conditions["rewrites"].items()
+    }
     meanings = {
-        edit: f"{DESCRIPTIONS.get(edit, 'Your edit.')} It leaves {share:.0%} of three-word runs."
+        edit: f"{descriptions.get(edit, 'Your edit.')} It leaves {share:.0%} of three-word runs."
         for edit, share in left_intact.items()
     }
     return Section("Detected after edits", lead, list(left_intact), rows, meanings)
+
+
+def _payloads(conditions: Conditions, edits: Iterable[str], tagged: Sequence[Arm]) -> list[Section]:
+    if not tagged:
+        return []
+    recovered = [
+        [arm.name, *map(percent, [arm.payload_recovered, *arm.payload_recovered_after.values()])]
+        for arm in tagged
+    ]
+    wrong = [
+        [arm.name, *map(percent, [arm.payload_wrong, *arm.payload_wrong_after.values()])]
+        for arm in tagged
+    ]
+    recovered_lead = (
+        "Each answer carries a random number, its payload. This is the share for which the "
+        "detector reports that very number, before and after each edit. Higher is better."
+    )
+    wrong_lead = (
+        "The share for which it reports another number, before and after each edit. Lower is "
+        f"better. Over random keys the rate is {conditions['fpr']:g} at most."
+    )
+    return [
+        Section("Payload recovered", recovered_lead, ["Unedited", *edits], recovered, {}),
+        Section("Payload wrong", wrong_lead, ["Unedited", *edits], wrong, {}),
+    ]
 
 
 def _false_positives(conditions: Conditions, marked: Sequence[Arm]) -> Section:

@@ -55,7 +55,8 @@ def open_microscope(
     from starlette.middleware.trustedhost import TrustedHostMiddleware
 
     server = Server(model, tokenizer, centroids)
-    methods = server.open_page, server.redraw, server.edit_texts, server.make_file
+    methods: list[Callable[..., object]]
+    methods = [server.open_page, server.redraw, server.edit_texts, server.make_file]
     with gr.Blocks(title="hfwm microscope", analytics_enabled=False, fill_width=True) as app:
         # One component holds the whole page. Gradio's events would write into the controls while
         # the visitor types in them, and can arrive in any order.
