@@ -45,9 +45,10 @@ class SuffixCascade(RaceScheme):
         'watermarked'
     """
 
-    voices: Voices = 8
+    voices: Voices = 4
 
     mechanism: ClassVar[Mechanism] = "race"
+    has_history: ClassVar[bool] = True
 
     def contexts(self, preceding: Array, repeat_lengths: Callable[[], Array]) -> Array:
         shortest = 1 + (preceding[:, -1] < COMMON_BELOW)
