@@ -1,4 +1,4 @@
-"""How quickly views are drawn and edits scored: python benchmarks/microscope.py DATA"""
+"""How quickly views are made and edits scored: python benchmarks/microscope.py DATA"""
 
 import shutil
 import statistics
@@ -23,10 +23,10 @@ from hfwm.strategies.answers import answers
 
 # From the editor's input event to the first frame that shows the new text, scored.
 EDIT = """async ([text, word]) => {
-    const editor = document.querySelector("#right-side textarea"), start = performance.now();
+    const editor = document.querySelector("#right-editor"), start = performance.now();
     editor.value = text;
     editor.dispatchEvent(new Event("input", {bubbles: true}));
-    while (!document.querySelector("#right-scores").textContent.includes(word))
+    while (!document.querySelector("#right-stage").textContent.includes(word))
         await new Promise(requestAnimationFrame);
     return performance.now() - start;
 }"""
@@ -34,7 +34,7 @@ EDIT = """async ([text, word]) => {
 model, tokenizer = load(SMALL)
 wm = hfwm.TextSeal(KEY)
 rows = read_rows(Path(sys.argv[1]), "human")
-prose = "\n\n".join(own["text"] for own in rows if own["lang"] == "en")
+prose = "\n\n".join(entry["text"] for entry in rows if entry["lang"] == "en")
 ids = tokenizer.encode(prose[:600_000], verbose=False)
 describe_machine()
 
@@ -62,13 +62,14 @@ server = hfwm.open_microscope(model, tokenizer)
 with sync_playwright() as playwright:
     page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
     page.goto(server.local_url)
-    page.get_by_role("button", name="Sampling").click()
-    page.get_by_label("number input for New tokens").fill("16")
-    page.locator("#method").get_by_text("TextSeal", exact=True).click()
-    page.get_by_role("button", name="Run", exact=True).click()
-    expect(page.locator("#status")).to_contain_text("is ready", timeout=300_000)
+    page.get_by_text("Sampling settings").click()
+    page.get_by_label("New tokens").fill("16")
+    for method in ("Kirchenbauer", "k-SemStamp", "TextSeal"):
+        page.locator("#method").get_by_text(method, exact=True).click()
+        page.get_by_role("button", name="Run", exact=True).click()
+        expect(page.locator("#status")).to_contain_text(f"{method} is ready", timeout=300_000)
     page.locator("#stage").get_by_text("4. Edit").click()
-    expect(page.locator("#right-scores")).to_contain_text("k-SemStamp")
+    expect(page.locator("#right-others")).to_contain_text("k-SemStamp", timeout=60_000)
     for name, stride, count in (("A new text pasted", 300, 5), ("One word changed", 0, 20)):
         times = []
         for turn in range(count):

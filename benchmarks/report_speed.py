@@ -15,8 +15,8 @@ import hfwm
 
 model, tokenizer = load("distilbert/distilgpt2")
 wm = hfwm.TextSeal(KEY)
-news = [own for own in read_rows(Path(sys.argv[1]), "human") if own["domain"] == "news"]
-ids = torch.tensor([tokenizer.encode(own["text"])[:128] for own in news if own["lang"] == "en"][:8])
+news = [r for r in read_rows(Path(sys.argv[1]), "human") if r["domain"] == "news"]
+ids = torch.tensor([tokenizer.encode(r["text"])[:128] for r in news if r["lang"] == "en"][:8])
 prompts, texts = tokenizer.batch_decode(ids[:, :8]), tokenizer.batch_decode(ids)
 settings = SAMPLING | {"max_new_tokens": 40, "min_new_tokens": 40}
 
@@ -43,6 +43,6 @@ with TemporaryDirectory() as folder:
 
 describe_machine()
 heading("Reports and training", "Work", "s", "Beside", "Its s", "Ratio")
-for own, bare in (("evaluate", "generate"), ("callback", "generate"), ("radioactivity", "forward")):
-    ratio = seconds[own] / seconds[bare]
-    row(own, f"{seconds[own]:.2f}", bare, f"{seconds[bare]:.2f}", f"{ratio:.2f}×")
+for job, bare in (("evaluate", "generate"), ("callback", "generate"), ("radioactivity", "forward")):
+    ratio = seconds[job] / seconds[bare]
+    row(job, f"{seconds[job]:.2f}", bare, f"{seconds[bare]:.2f}", f"{ratio:.2f}×")

@@ -54,7 +54,7 @@ def test_dilution_keeps_the_text_whole():
 @pytest.mark.parametrize("hosts", [[PROSE[:200]] * 9, [PROSE[n * 500 :][:500] for n in range(8)]])
 def test_dilution_adds_no_repeats_for_the_detector_to_skip(hosts):
     [diluted] = edits.dilute([NUMBERED[:1000]], hosts)
-    found = quality.ngrams(diluted.split(), 4)
+    found = quality.runs(diluted.split(), 4)
     assert len(set(found)) > 0.95 * len(found)
 
 

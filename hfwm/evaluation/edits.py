@@ -9,7 +9,7 @@ import regex
 
 from hfwm.detection.inputs import checked_texts
 from hfwm.errors import require
-from hfwm.evaluation.quality import ngrams
+from hfwm.evaluation.quality import runs
 from hfwm.loading import Model, Tokenizer
 from hfwm.running import running, seeded
 from hfwm.semantic.sentences import split
@@ -247,7 +247,7 @@ def left_intact(original: str, edited: str) -> float:
         >>> left_intact("one two three four", "one two three five")
         0.5
     """
-    before, after = (set(ngrams(WORD.findall(text), 3)) for text in (original, edited))
+    before, after = (set(runs(WORD.findall(text), 3)) for text in (original, edited))
     return len(before & after) / len(before) if before else float(original == edited)
 
 

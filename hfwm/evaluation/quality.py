@@ -33,18 +33,18 @@ def surprisal(model: Model, tokenizer: Tokenizer, prompt: Prompt, ids: Sequence[
 
 def diversity(samples: Sequence[Sequence[int]]) -> float:
     """The share of three-token runs that two answers don't have in common: 0 for copies."""
-    sets = [set(ngrams(ids, 3)) or {tuple(ids)} for ids in samples]
+    sets = [set(runs(ids, 3)) or {tuple(ids)} for ids in samples]
     return fmean(len(a ^ b) / len(a | b) for a, b in combinations(sets, 2))
 
 
 def loops(ids: Sequence[int]) -> bool:
     """Whether most of an answer's second half repeats, in long runs, what came before."""
     first: dict[tuple[int, ...], int] = {}
-    repeats = [first.setdefault(run, at) < at for at, run in enumerate(ngrams(ids, LOOP_RUN))]
+    repeats = [first.setdefault(run, at) < at for at, run in enumerate(runs(ids, LOOP_RUN))]
     late = repeats[len(repeats) // 2 :]
     return 2 * sum(late) > len(late)
 
 
-def ngrams(items: Sequence[Item], length: int) -> list[tuple[Item, ...]]:
+def runs(items: Sequence[Item], length: int) -> list[tuple[Item, ...]]:
     """Every run of this many neighbours."""
     return list(zip(*(items[at:] for at in range(length)), strict=False))

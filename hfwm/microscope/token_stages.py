@@ -67,7 +67,7 @@ class TokenStages:
         return {
             "n_keys": len(options[0].numbers),
             "favours_high": sum(by_evidence[-1].numbers) > sum(by_evidence[0].numbers),
-            "context_varies": self._context_varies(),
+            "context_varies": self.wm.has_history,
             "voices": self.wm.voices,
             "chance_evidence": self.wm.null.mean,
         }
@@ -94,12 +94,12 @@ class TokenStages:
         if contexts is None:
             return render("microscope/token_key.html", wm=wm, context=None)
         context = [id_ for id_ in contexts[0, : wm.context_width].tolist() if id_ != NO_TOKEN]
-        streams = self._marking.streams
+        varies, streams = wm.has_history or NO_TOKEN in contexts, self._marking.streams
         return render(
             "microscope/token_key.html",
             wm=wm,
             context=self._labels(context),
-            shorter=self._shorter_contexts(step, context) if self._context_varies() else [],
+            shorter=self._shorter_contexts(step, context) if varies else [],
             is_passed_over=self.side.is_marked and not record.marked,
             voice=None if streams is None else int(streams[0]) % MAX_VOICES + 1,
             chosen=record.chosen.id,
@@ -147,10 +147,6 @@ class TokenStages:
         """[1, width], what the PRF takes at this step of this side's answer."""
         contexts = self._marking.prf_contexts(self.side.answer.states[step].ids)
         return None if contexts is None else contexts.numpy(force=True)
-
-    def _context_varies(self) -> bool:
-        contexts = (self._contexts(step) for step in range(len(self.trace.steps)))
-        return any(c is not None and NO_TOKEN in c for c in contexts)
 
     def _shorter_contexts(self, step: int, context: list[int]) -> list[ShorterContext]:
         """Each ending of the context, with the first step of this answer that it came before."""
