@@ -240,7 +240,8 @@ def test_the_one_verdict_is_the_search_s_and_the_command_s(
     editor.fill(text)
     sees(page, right_stage="Apache License")
     expect(verdict(page)).to_have_text("Watermarked")
-    expect(page.locator("#right .text .green.region").first).to_be_visible()
+    located = page.locator("#right .text .green.region").first
+    expect(located).to_have_css("box-shadow", re.compile("232, 131, 12"))  # underlined in orange
 
     monkeypatch.chdir(tmp_path)
     key_file = download(page, "Save key")

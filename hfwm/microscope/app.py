@@ -78,7 +78,8 @@ def open_microscope(
         quiet=True,
         height=900,
         theme=gr.themes.Base(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-        css=style_sheet() + _asset("page.css"),
+        # Not as css=, which Gradio rewrites, and so changes which of two rules wins.
+        head=f"<style>{style_sheet()}{_asset('page.css')}</style>",
         footer_links=[],
         app_kwargs={"middleware": [hosts]},
         max_file_size=1,

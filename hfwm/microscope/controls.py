@@ -122,7 +122,9 @@ def _argument_help(owner: type, name: str) -> str:
     """The argument's entry in the docstring of this class, or of the nearest base that has one."""
     for base in owner.__mro__:
         if entry := re.search(rf"^    {name}: (.*(?:\n        .*)*)", _docstring(base), re.M):
-            return " ".join(entry[1].replace("`", "").split())
+            # A pointer such as "See `with_payload`." is of no use on a page.
+            text = re.sub(r" (See|Set it by) `[\w.]+`\.", "", " ".join(entry[1].split()))
+            return text.replace("`", "")
     return ""
 
 
