@@ -18,7 +18,7 @@ from hfwm.microscope.controls import controls_of, one_line
 from hfwm.microscope.server import Server
 from hfwm.schemes.registry import marking_schemes
 from hfwm.views.formats import format_p
-from tests.helpers import KEY, PROSE, fixed_law
+from tests.helpers import KEY, PROSE, fixed_law, static_encoder
 
 STAGES = ("key", "sampling", "result", "edit")
 SCHEMES = [scheme for scheme in marking_schemes() if scheme.__module__.startswith("hfwm.")]
@@ -108,7 +108,7 @@ def test_every_method_explains_itself_and_each_of_its_parameters(scheme):
     controls = controls_of(scheme)
     assert controls.keys() == set(scheme.parameter_names()) - {"centroids"}
     assert all(control.help.endswith(".") for control in controls.values())
-    assert 20 < len(one_line(scheme)) < 200
+    assert 20 < len(one_line(scheme)) < 250
 
 
 def test_parameters_come_from_their_controls(server, tokenizer):
@@ -307,6 +307,13 @@ def test_cancelling_stops_the_model_and_keeps_no_half_run(server, novelist):
 def test_a_run_that_nobody_watches_ends(server, monkeypatch):
     monkeypatch.setattr(runs, "SECONDS_UNWATCHED", -1)
     assert all(run.is_cancelled for run in Tab(server, "gumbel").run().record.runs)
+
+
+def test_the_wrong_encoder_is_named(novelist, tokenizer, centroids):
+    wrong = replace(centroids, model=static_encoder(tokenizer, seed=1))
+    assert "Encoder mismatch" in Tab(Server(novelist, tokenizer, wrong), "ksemstamp").run().read(
+        "status"
+    )
 
 
 def test_a_prompt_that_is_too_long_for_the_model_is_named(server):

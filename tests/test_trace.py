@@ -34,7 +34,9 @@ def test_a_trace_has_the_tokens_of_generate(writer, tokenizer, wm, settings):
     trace = run(writer, tokenizer, wm, seed=3, **settings)
     assert trace.ids == plainly(writer, tokenizer, wm, seed=3, **settings)
     assert trace.text == tokenizer.decode(trace.ids)
-    for step, unit in zip(trace.steps, trace.detection.units, strict=True):
+    assert trace.detection == hfwm.Detector(wm, tokenizer).detect(trace.text)
+    plain = hfwm.Detector(wm, tokenizer, test="plain").detect(trace.text)
+    for step, unit in zip(trace.steps, plain.units, strict=True):
         assert step.chosen.after > 0
         if unit.counted:
             assert step.chosen.evidence == pytest.approx(unit.evidence)

@@ -146,8 +146,9 @@ def test_a_pickle_keeps_no_text_and_still_displays(detector, marked):
 
 
 def test_a_notebook_gets_excerpts_of_a_long_text_and_a_file_gets_all(detector, marked):
-    filler = (PROSE.replace(". ", ".\n") + " ") * 8
-    result = detector.locate(filler + marked + filler)
+    # Scored text lies next to the passage, or its edges could fall anywhere among the repeats.
+    filler = (PROSE[1000:].replace(". ", ".\n") + " ") * 9
+    result = detector.locate(filler + PROSE[:500] + marked + PROSE[500:1000] + filler)
     brief = result._repr_html_()
     assert len(brief) < 200_000
     assert marked[100:200] in "".join(Parsed(brief).pieces)

@@ -14,6 +14,8 @@ from pydantic import PydanticUserError, TypeAdapter
 
 from hfwm.secrecy import Json
 
+# A first sentence of up to this many characters says too little by itself.
+SHORT_SENTENCE = 60
 _BOUNDS = {
     "minimum": "from",
     "exclusiveMinimum": "above",
@@ -82,10 +84,11 @@ def controls_of(owner: type) -> dict[str, Control]:
 
 
 def one_line(scheme: type) -> str:
-    """What a scheme does: the sentence that follows its docstring's summary, or else that one."""
+    """What a scheme does: the start of what follows its docstring's summary, or else that."""
     prose = re.split(r"^\w+:$", _docstring(scheme), flags=re.MULTILINE)[0].strip()
     paragraph = " ".join(prose.split("\n\n")[:2][-1].replace("`", "").split())
-    return re.split(r"(?<=\.) (?=[A-Z])", paragraph)[0]
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", paragraph)
+    return " ".join(sentences[: 1 if len(sentences[0]) > SHORT_SENTENCE else 2])
 
 
 def _control(owner: type, field: Field[object], hint: object) -> Control | None:

@@ -17,8 +17,8 @@ from hfwm.secrecy import refuse_key
 
 Stage = Literal["key", "sampling", "result", "edit"]
 MAX_PROMPT = 20_000
-# Every keystroke in an editor searches the text once for each voice and payload.
-MAX_STREAMS = 2048
+# Every keystroke in an editor searches the text for each voice and payload.
+MAX_PAGE_STREAMS = 2**18
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,8 +99,8 @@ def watermark_of(form: Form, method: str, key: Key, fixed: Mapping[str, object])
     if isinstance(wm, TokenScheme):
         require(wm.payload is not None or not wm.payload_bits, "Payload bits need a payload.")
         require(
-            wm.voices * 2**wm.payload_bits <= MAX_STREAMS,
-            f"This page searches {MAX_STREAMS:,} voices and payloads at most. Use fewer bits.",
+            wm.voices * 2**wm.payload_bits <= MAX_PAGE_STREAMS,
+            f"This page tries {MAX_PAGE_STREAMS:,} voices and payloads at most. Use fewer bits.",
         )
     return wm
 

@@ -112,8 +112,9 @@ class Run:
             with RANDOM_GENERATOR:
                 self._report("Loading the model")
                 with _failing_plainly(
+                    Exception,
                     f"The model “{self.settings.model}” could not be loaded. Give a folder that "
-                    "holds a model and its tokenizer, or a name on the Hugging Face Hub."
+                    "holds a model and its tokenizer, or a name on the Hugging Face Hub.",
                 ):
                     model, self.tokenizer = opener(self.settings.model)
                 answer = self._generate(model, self.tokenizer)
@@ -129,8 +130,9 @@ class Run:
         if wm:
             self._report(f"Preparing {self.title}")
             with _failing_plainly(
+                OSError,
                 f"{self.title} could not load what it needs, such as a sentence encoder. Check "
-                "the connection and any folder that it names, or choose another method."
+                "the connection and any folder that it names, or choose another method.",
             ):
                 checker = Checker(wm, model, tokenizer, settings.prompt)
 
@@ -165,11 +167,11 @@ class Run:
 
 
 @contextmanager
-def _failing_plainly(message: str) -> Iterator[None]:
+def _failing_plainly(kind: type[Exception], message: str) -> Iterator[None]:
     """Give the visitor this message in place of a library's error, which goes to the terminal."""
     try:
         yield
-    except Exception as error:
+    except kind as error:
         logging.getLogger(__name__).error("%s: %s", type(error).__name__, error)
         raise ValueError(f"{message} The terminal has the details.") from error
 
