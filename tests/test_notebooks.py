@@ -7,7 +7,8 @@ from nbclient import NotebookClient
 from tests.helpers import KEY, ROOT
 
 FIXED_KEYS = f"import hfwm; hfwm.new_key = iter(range({KEY}, {KEY} + 9)).__next__"
-# The microscope's frame under a cell, which no example opens since it would stay running.
+# The microscope's frame under a cell, which no example opens since it would stay running. Its
+# docstring's example is skipped, because Gradio leaves event loops open in the test's process.
 MICROSCOPE = "hfwm.open_microscope(model, tokenizer).close()"
 SHOWN = {
     "quickstart": ["<b>Watermarked", "<b>Not detected", "Located: characters", "z so far"],

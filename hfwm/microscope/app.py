@@ -44,10 +44,9 @@ def open_microscope(
         ValueError: If the model has no name, and no tokenizer is given.
 
     Example:
-        >>> microscope = hfwm.open_microscope(model, tokenizer)
-        >>> microscope.local_url.startswith("http://127.0.0.1:")
-        True
-        >>> microscope.close(verbose=False)
+        >>> from hfwm import open_microscope
+        >>> microscope = open_microscope(model, tokenizer)  # doctest: +SKIP
+        >>> microscope.close()  # doctest: +SKIP
     """
     require_extra("app", "gradio", "The microscope")
     import gradio as gr
