@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
-from typing import Any
+from typing import TypeVar
 
 import torch
 
+from hfwm.loading import Model, Tokenizer
 from hfwm.strategies.prompts import Prompt, as_plain_text, encode_prompts
 
+# A loop is told by runs of this many tokens, which seldom recur by chance.
 LOOP_RUN = 8
+Item = TypeVar("Item")
 
 
 @torch.no_grad()
-def surprisal(model: Any, tokenizer: Any, prompt: Prompt, ids: Sequence[int]) -> float:
+def surprisal(model: Model, tokenizer: Tokenizer, prompt: Prompt, ids: Sequence[int]) -> float:
     """An answer's mean -ln p per token after its prompt, at temperature 1."""
     prompt = prompt if tokenizer.chat_template else as_plain_text(prompt)
     lead_in = encode_prompts(model, tokenizer, [prompt])["input_ids"]
@@ -42,5 +45,6 @@ def loops(ids: Sequence[int]) -> bool:
     return 2 * sum(late) > len(late)
 
 
-def runs(items: Sequence[Any], length: int) -> list[tuple[Any, ...]]:
+def runs(items: Sequence[Item], length: int) -> list[tuple[Item, ...]]:
+    """Every run of this many neighbours."""
     return list(zip(*(items[at:] for at in range(length)), strict=False))
