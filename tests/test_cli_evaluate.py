@@ -82,3 +82,14 @@ def test_mistakes_show_before_the_model_loads(evaluate, tmp_path, arguments, cau
     code, out, errors = evaluate(*arguments, "--model", tmp_path / "no such model")
     assert (code, out) == (2, "")
     assert cause in errors
+
+
+def test_answers_are_saved_and_their_rewrites_scored(evaluate, model_folder, tmp_path):
+    hfwm.Gumbel(KEY).save(tmp_path / "wm.json", model_folder)
+    assert evaluate("-w", "wm.json", "-o", "answers.jsonl")[0] == 0
+    rows = map(json.loads, (tmp_path / "answers.jsonl").read_text().splitlines())
+    rewritten = [row | {"copied": row["answer"], "replaced": PROSE[:300]} for row in rows]
+    (tmp_path / "rewritten.jsonl").write_text("\n".join(map(json.dumps, rewritten)))
+    assert evaluate("-w", "wm.json", "--rewrites", "rewritten.jsonl", "-o", "report.json")[0] == 0
+    after = json.loads((tmp_path / "report.json").read_text())["arms"][1]["detected_after"]
+    assert (after["copied"]["value"], after["replaced"]["value"]) == (1, 0)

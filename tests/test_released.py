@@ -9,6 +9,8 @@ from tests.helpers import KEY, ROOT, SCHEMES, SMALL_MODEL
 
 FOLDER = ROOT / "tests" / "fixtures" / "format-1"
 MARKED = json.loads((FOLDER / "marked.json").read_text())
+STREAMS = json.loads((FOLDER / "marked-streams.json").read_text())
+MARKED["ids"] |= STREAMS["ids"]
 
 
 def test_every_scheme_has_a_fixture():
@@ -21,6 +23,7 @@ def test_stored_files_still_read_stored_ids(name, tmp_path):
     result = hfwm.Detector(wm).detect(stored["ids"])
     assert (result.n_scored, result.key_fingerprint) == (stored["n_scored"], stored["fingerprint"])
     assert (result.score, result.log10_p) == pytest.approx((stored["score"], stored["log10_p"]))
+    assert result.payload == stored.get("payload")
     wm.save(tmp_path / "again.json")
     assert hfwm.load(tmp_path / "again.json") == wm
 
@@ -30,8 +33,9 @@ def test_a_passphrase_keeps_its_key():
 
 
 @pytest.mark.real
-def test_stored_text_is_still_detected(real):
-    wm, stored = hfwm.load(FOLDER / "pinned.json"), MARKED["text"]
+@pytest.mark.parametrize(("name", "marked"), [("pinned", MARKED), ("cascade_pinned", STREAMS)])
+def test_stored_text_is_still_detected(real, name, marked):
+    wm, stored = hfwm.load(FOLDER / f"{name}.json"), marked["text"]
     assert wm.pin.name == SMALL_MODEL
     plain = hfwm.Detector(wm, test="plain").detect(stored["text"])
     assert plain.log10_p == pytest.approx(stored["log10_p"])

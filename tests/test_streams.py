@@ -14,8 +14,8 @@ from hfwm.prf.streams import MAX_PAYLOAD_BITS, with_streams
 from tests.helpers import BOS, KEY, ROUTES, assert_valid, generate, keys, random_ids, tiny
 
 PROMPTS = [[BOS, 5], [BOS, 6], [BOS, 7]]
-# As varied as can be, so that even one green list has many tokens to count.
-FREE = {"top_k": 0, "temperature": 3.0, "n": 250}
+# Varied, so that even one green list has many tokens to count. Heat would water down its delta.
+FREE = {"top_k": 0, "n": 250}
 
 
 def payloads(wm, rows, **options):

@@ -129,7 +129,7 @@ def test_the_windows_are_paid_for():
 
 def test_one_passage_averages_over_every_start_and_end():
     ratios, n_starts, leave = np.array([0.5, 3, 9, 0.2, 1.5, 0.7]), 3, 0.2
-    weights, covered = [], []
+    weights = []
     for start, stop in itertools.combinations(range(7), 2):
         prior = (
             (start < n_starts)
@@ -138,8 +138,5 @@ def test_one_passage_averages_over_every_start_and_end():
             * (leave if stop < 6 else 1)
         )
         weights.append(prior * ratios[start:stop].prod())
-        covered.append([start <= at < stop for at in range(6)])
-    log_ratio, chances = _one_passage(ratios, n_starts, leave)
-    assert log_ratio == pytest.approx(np.log(sum(weights)))
-    assert chances == pytest.approx(np.average(covered, 0, weights))
-    assert _one_passage(np.ones(6), n_starts, leave)[0] == pytest.approx(0)
+    assert _one_passage(ratios, n_starts, leave) == pytest.approx(np.log(sum(weights)))
+    assert _one_passage(np.ones(6), n_starts, leave) == pytest.approx(0)

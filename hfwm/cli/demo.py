@@ -9,6 +9,7 @@ import hfwm
 from hfwm.cli import options
 from hfwm.cli.streams import console
 from hfwm.results import terminal
+from hfwm.views.formats import printable
 
 PROMPT = "Write a short story about a lighthouse keeper who finds a message in a bottle."
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -27,7 +28,7 @@ def demo(
     from hfwm.strategies.answers import answers
 
     out = console()
-    out.print(terminal.printable(f"Model:  {model}\nPrompt: {prompt}"))
+    out.print(printable(f"Model:  {model}\nPrompt: {prompt}"))
     tokenizer, generating_model = open_tokenizer(model), open_model(model)
     wm = hfwm.TextSeal(hfwm.new_key())
     detector = hfwm.Detector(wm, tokenizer)

@@ -31,7 +31,11 @@ def evaluate(
     ] = None,
     outputs: Annotated[
         list[Path] | None,
-        Option("--output", "-o", help="Save the report as .json or .html. Repeatable."),
+        Option(
+            "--output",
+            "-o",
+            help="The report (.json, .html) or answers (.jsonl). Repeatable.",
+        ),
     ] = None,
     human: Annotated[
         list[Path] | None, Option(help="A file, folder or table of human texts. Repeatable.")
@@ -48,6 +52,9 @@ def evaluate(
     reader: Annotated[str | None, Option(help="A model for the detector to read with.")] = None,
     judge: Annotated[str | None, Option(help="A model to measure perplexity with.")] = None,
     rewriter: Annotated[str | None, Option(help="A model to reword the answers with.")] = None,
+    rewrites: Annotated[
+        Path | None, Option(help="The answers of an earlier -o FILE.jsonl, with rewrites added.")
+    ] = None,
     batch_size: Annotated[int, Option(min=1)] = 16,
     seed: int = 0,
     progress: bool = True,
@@ -77,6 +84,7 @@ def evaluate(
         reader=reader,
         judge=judge,
         rewriter=rewriter,
+        rewrites=rewrites,
         batch_size=batch_size,
         seed=seed,
         progress=progress,

@@ -9,8 +9,8 @@ from typer import Argument, Exit, Option
 
 from hfwm.cli import options
 from hfwm.cli.streams import report
-from hfwm.results.terminal import printable
 from hfwm.secrecy import holds_key
+from hfwm.views.formats import printable
 
 
 def generate(

@@ -6,8 +6,8 @@ from typing import Literal, cast
 
 from rich.console import Console
 
-from hfwm.results.terminal import printable
 from hfwm.secrecy import hide_keys
+from hfwm.views.formats import printable
 
 _ColorSystem = Literal["auto", "standard", "256", "truecolor", "windows"] | None
 

@@ -13,6 +13,7 @@ from hfwm.corpus.output import BAD
 from hfwm.corpus.tasks import DetectTask
 from hfwm.results import terminal
 from hfwm.results.detection import Detection
+from hfwm.views.formats import format_p, printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,12 +34,12 @@ class VerdictTask(DetectTask):
         if detection.payload is not None:
             verdict += f", payload {detection.payload}"
         if len(self.watermark_names) > 1 and detection.is_watermarked:
-            verdict += terminal.printable(f" by {self.watermark_names[detection.watermark_index]}")
+            verdict += printable(f" by {self.watermark_names[detection.watermark_index]}")
         with out.capture() as lines:
             out.print(verdict)
             for region in detection.regions:
                 words = text[region.start : region.start + 60].split()
-                opening, p = terminal.printable(" ".join(words)), terminal.format_p(region.log10_p)
+                opening, p = printable(" ".join(words)), format_p(region.log10_p)
                 p += "" if region.payload is None else f", payload {region.payload}"
                 out.print(f"  characters {region.start} to {region.end}, p = {p}: {opening}...")
             if detection.caveat and detection.is_watermarked:
@@ -80,7 +81,7 @@ def _lines(record: Record) -> str:
 
 
 def _one_line(text: str) -> str:
-    return terminal.printable(text).replace("\n", " ")
+    return printable(text).replace("\n", " ")
 
 
 @cache

@@ -32,30 +32,6 @@ def posterior(
         for chain in CHAINS
     ]
     priors = np.outer(SHARE_WEIGHTS, [chain[0] for chain in CHAINS]).ravel()
-    return _passages(statistic, stream, log_fpr, fits, priors)
-
-
-def posterior_of_one_passage(
-    statistic: Statistic, stream: int | None, log_fpr: float, begins_before: int
-) -> tuple[float, list[Passage]]:
-    """As `posterior`, for a window in which one passage begins before the token of this number."""
-    ratios = statistic.ratios(stream, slice(None))
-    n_starts = max(1, int(np.searchsorted(statistic.selection.places, begins_before)))
-    fits = [
-        _one_passage(1 + share * (ratios - 1), n_starts, LEAVE_PASSAGE)
-        for share in statistic.marked_shares
-    ]
-    return _passages(statistic, stream, log_fpr, fits, np.array(SHARE_WEIGHTS))
-
-
-def _passages(
-    statistic: Statistic,
-    stream: int | None,
-    log_fpr: float,
-    fits: list[tuple[float, Floats]],
-    priors: Floats,
-) -> tuple[float, list[Passage]]:
-    """Average the chains' fits, each a log ratio and every token's chance of being marked."""
     log_weights = np.log(priors) + [log_ratio for log_ratio, _ in fits]
     log_total = float(np.logaddexp.reduce(log_weights))
     # The total is a likelihood ratio with mean 1, so Markov's inequality bounds p by its inverse.
@@ -75,6 +51,23 @@ def _passages(
         Passage(run.start, run.stop, log_tail + log_spans)
         for run, log_tail in zip(runs, log_tails, strict=True)
     ]
+
+
+def posterior_of_one_passage(
+    statistic: Statistic, stream: int | None, log_fpr: float, begins_before: int
+) -> tuple[float, list[Passage]]:
+    """As `posterior`, for a window in which one passage begins before the token of this number."""
+    ratios = statistic.ratios(stream, slice(None))
+    n_starts = max(1, int(np.searchsorted(statistic.selection.places, begins_before)))
+    log_ratios = [
+        _one_passage(1 + share * (ratios - 1), n_starts, LEAVE_PASSAGE)
+        for share in statistic.marked_shares
+    ]
+    log_p = min(0.0, -float(np.logaddexp.reduce(np.log(SHARE_WEIGHTS) + log_ratios)))
+    if log_p > log_fpr:
+        return log_p, []
+    # A strong passage passes even if it begins later, so the free chains place its edges.
+    return log_p, posterior(statistic, stream, log_fpr=0.0)[1]
 
 
 @compiled
@@ -98,20 +91,13 @@ def _forward_backward(
 
 
 @compiled
-def _one_passage(ratios: Floats, n_starts: int, leave: float) -> tuple[float, Floats]:
-    """The same for exactly one passage, which begins at any of the first `n_starts` tokens."""
-    n, sums = len(ratios), np.zeros(len(ratios) + 1)
-    sums[1:] = np.cumsum(np.log(ratios * (1 - leave)))
-    # A passage from s up to e weighs exp(sums[e] - sums[s]), times the chance of leaving there.
-    begun = np.empty(n)  # ln of the total over the starts up to here
-    for t in range(n):
-        here = -sums[t] - math.log(n_starts) if t < n_starts else -np.inf
-        begun[t] = np.logaddexp(begun[t - 1], here) if t else here
-    ends = sums[1:] - math.log1p(-leave)
-    ends[:-1] += math.log(leave)
-    log_ratio, to_end, chances = -np.inf, -np.inf, np.empty(n)
-    for t in range(n - 1, -1, -1):
-        to_end = np.logaddexp(to_end, ends[t])
-        log_ratio = np.logaddexp(log_ratio, begun[t] + ends[t])
-        chances[t] = begun[t] + to_end
-    return log_ratio, np.exp(chances - log_ratio)
+def _one_passage(ratios: Floats, n_starts: int, leave: float) -> float:
+    """ln of the ratio averaged over single passages that begin in the first `n_starts` tokens."""
+    inside = ended = -np.inf  # ln of the totals of the passages that go on, and that have ended
+    for t, ratio in enumerate(ratios):
+        ended = np.logaddexp(ended, inside + math.log(leave))
+        inside += math.log1p(-leave)
+        if t < n_starts:
+            inside = np.logaddexp(inside, -math.log(n_starts))
+        inside += math.log(ratio)
+    return np.logaddexp(inside, ended)

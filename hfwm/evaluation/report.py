@@ -14,8 +14,8 @@ from rich.text import Text
 from hfwm.evaluation.figures import Arm, Conditions
 from hfwm.evaluation.rewrites import answer_rows, holds_only_answers
 from hfwm.evaluation.sections import Section, report_sections, summary
-from hfwm.results.terminal import printable
 from hfwm.secrecy import Json, PathLike
+from hfwm.views.formats import printable
 from hfwm.views.rendering import fragment, page, render
 
 FORMAT, FORMAT_VERSION = "hfwm-report", 1

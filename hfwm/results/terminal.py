@@ -1,22 +1,13 @@
 """A `Detection` in a terminal."""
 
-import regex
 from rich.text import Text
 
 from hfwm.results.detection import Detection
 from hfwm.results.units import SHADE_NAMES
-from hfwm.views.formats import count
-from hfwm.views.formats import format_p as format_p
+from hfwm.views.formats import count, format_p, printable
 
 # Blues of rising strength, which need no telling red from green.
 SHADES = ("", "black on color(195)", "black on color(117)", "bold white on color(26)")
-# Control characters can move the cursor, and direction overrides can reorder a verdict.
-_UNSAFE = regex.compile(r"[^\P{Cc}\n\t]|[\p{Cs}\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(text: str) -> str:
-    """The text at the same length, with nothing that a terminal would act on."""
-    return _UNSAFE.sub("\ufffd", text.replace("\r", " "))
 
 
 def verdict_line(result: Detection) -> Text:

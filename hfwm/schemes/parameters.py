@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
-from typing import Annotated, get_type_hints
+from types import GenericAlias
+from typing import Annotated, cast, get_type_hints
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -54,6 +55,5 @@ def _validators(scheme: type) -> dict[str, TypeAdapter[tuple[object]]]:
     hints = get_type_hints(scheme, include_extras=True)
     names = [f.name for f in fields(scheme) if f.name != "key" and "not_saved" not in f.metadata]
     # Each in a tuple, because pydantic takes no config for a type that is itself a dataclass.
-    return {
-        name: TypeAdapter(tuple.__class_getitem__(hints[name]), config=_CONFIG) for name in names
-    }  # type: ignore[arg-type]
+    tuples = {name: cast(type[tuple[object]], GenericAlias(tuple, hints[name])) for name in names}
+    return {name: TypeAdapter(hint, config=_CONFIG) for name, hint in tuples.items()}

@@ -1,5 +1,15 @@
 """Numbers and tokens as people read them, in templates and in the terminal."""
 
+import regex
+
+# Control characters can move the cursor, and direction overrides can reorder a verdict.
+_UNSAFE = regex.compile(r"[^\P{Cc}\n\t]|[\p{Cs}\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """The text at the same length, with nothing that a terminal would act on."""
+    return _UNSAFE.sub("\ufffd", text.replace("\r", " "))
+
 
 def format_p(log10_p: float) -> str:
     """A p-value to two digits, also where it is too small for a float."""
