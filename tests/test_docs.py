@@ -32,13 +32,52 @@ def in_a_new_folder_with_a_fixed_key(tmp_path, monkeypatch):
     monkeypatch.setattr(hfwm, "new_key", lambda: next(made))
 
 
+# What each page's code must have achieved, as expressions in its own names. `printed` is its output.
+OUTCOMES = {
+    "README.md": [
+        "printed.startswith('watermarked')",
+        "hfwm.Detector(hfwm.load('watermark.json')).detect(answer).p_value == result.p_value",
+    ],
+    "best-of-n.md": [
+        "len(ranking.candidates) == 4 >= ranking.n_distinct > 1",
+        "ranking.best.reward == max(c.reward for c in ranking.candidates)",
+    ],
+    "corpora.md": ["list(checked['verdict']) == ['inconclusive'] * 2"],
+    "detection.md": [
+        "results[0].p_value == result.p_value and result.verdict == 'inconclusive'",
+        "(result.test, reading.detect(text).test) == ('fitted', 'replay')",
+        "best.key_fingerprint == [wm, retired][best.watermark_index].fingerprint",
+    ],
+    "evaluation.md": [
+        "len(json.loads(read('report.json'))['arms']) == 3",
+        "'Kirchenbauer' in read('report.html')",
+        "report['TextSeal'].detected_after['Lower case'].n == 2",
+    ],
+    "k-semstamp.md": [
+        "applied.strategy.traces[0].steps and result.unit == 'sentence'",
+        "sem.centroids == centroids != hfwm.KSemStamp(sem.key).centroids",
+    ],
+    "keys.md": ["detector.detect('The file names the tokenizer, so this is read.').n_scored"],
+    "marking.md": ["ids.shape[1] == inputs.input_ids.shape[1] + 8"],
+    "microscope.md": ["len(trace.steps) == 20", "'<script' not in read('evidence.html')"],
+    "other-systems.md": [
+        "hfwm.from_vllm(json.loads(read('vllm.json'))) == wm",
+        "str(wm.key) not in read('vllm.json')",
+    ],
+    "own-scheme.md": ["type(wm) is CoinFlip"],
+    "training.md": ["result.verdict == 'inconclusive' and result.n_scored > 0"],
+}
+
+
 @pytest.mark.real
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_blocks(page, capsys):
     torch.manual_seed(0)
-    exec("\n".join(blocks(page, "python")), {"__name__": "docs"})
-    if page.name == "README.md":
-        assert capsys.readouterr().out.startswith("watermarked")
+    names = {"__name__": "docs"}
+    exec("\n".join(blocks(page, "python")), names)
+    names |= {"printed": capsys.readouterr().out, "read": lambda name: Path(name).read_text()}
+    for outcome in OUTCOMES[page.name]:
+        assert eval(outcome, names), outcome
 
 
 @pytest.mark.real
