@@ -46,7 +46,8 @@ def sampling_step(batch: int, mark, device="cpu", spread=3, length=200, **settin
     else:
         config = hf.GenerationConfig(do_sample=True, watermarking_config=mark, **settings)
         shape = hf.GPT2Config(vocab_size=VOCABULARY, n_embd=4, n_layer=1, n_head=1)
-        processors = hf.GPT2LMHeadModel(shape)._get_logits_processor(config, 0, device=device)
+        model, prompts = hf.GPT2LMHeadModel(shape), torch.zeros(batch, 0)
+        processors = model._get_logits_processor(config, 0, prompts, device=device)
     torch.manual_seed(0)
     logits = spread * torch.randn(batch, VOCABULARY, device=device)
     ids = torch.randint(VOCABULARY, (batch, length), device=device)
@@ -102,11 +103,11 @@ def repeats() -> None:
     columns = ("`generate`'s copy of the ids", "the repeat check", "with `skip_between`")
     heading("What grows with the answer, ms a step at batch 32", "Tokens so far", *columns)
     marks = every_scheme()
-    markers = [marks[name].processor(0).marker for name in ("TextSeal", "`skip_between`")]
+    markers = [marks[name].processor(0).processor for name in ("TextSeal", "`skip_between`")]
     for length in (200, 4000, 32_000):
         ids, scores = torch.randint(VOCABULARY, (32, length)), torch.zeros(32, 1)
         arms = [partial(torch.cat, [ids, ids[:, :1]], 1)]
-        arms += [partial(marker.marks, ids, scores) for marker in markers]
+        arms += [partial(marker.is_marked, ids, scores) for marker in markers]
         seconds = median_seconds(dict(enumerate(arms)), 101)
         row(f"{length:,}", *(f"{own * 1000:.2f}" for own in seconds.values()))
 

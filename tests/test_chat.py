@@ -86,6 +86,18 @@ def test_spans_agree_with_string_search(tokenizer, parts):
     assert inside == (text.rfind("<a>") > text.rfind("</a>"))
 
 
+@given(
+    st.lists(st.lists(st.integers(1, 5), min_size=14, max_size=14), min_size=1, max_size=3),
+    st.lists(
+        st.tuples(*2 * [st.sampled_from([(1,), (2,), (1, 2), (2, 2), (3, 1, 2)])]), max_size=2
+    ),
+    st.integers(0, 6),
+)
+def test_the_cpu_finds_the_spans_that_other_devices_do(rows, pairs, answer_start):
+    spans, ids = Spans(tuple(pairs), None), torch.tensor(rows)
+    assert spans.inside(ids, answer_start).equal(spans.inside_by_torch(ids, answer_start))
+
+
 def test_text_markers_find_their_tokenizer_or_say_so(writer, tokenizer):
     wm = hfwm.TextSeal(KEY, skip_between=[("<think>", "</think>")])
     with pytest.raises(ValueError, match="tokenizer=tokenizer"):

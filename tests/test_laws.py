@@ -8,7 +8,6 @@ from scipy import stats
 import hfwm
 from hfwm.prf import philox
 from hfwm.sampling.filters import Filters
-from hfwm.schemes.dipmark import _order
 from tests.helpers import DISTORTION_FREE, KEY, ROUTES, SCHEMES, fixed_law, generate, keys
 
 LOGITS = torch.tensor([2.0, 1.7, 1.5, 1.2, 1.0, 0.8, 0.3, 0.0, -1.0, -2.0])
@@ -111,9 +110,25 @@ def test_the_first_tokens_are_sampled_plainly(wm):
         assert out.equal(Filters(top_k=9)(None, scores))
 
 
-def test_dipmark_orders_a_wide_row_as_a_stable_sort_does():
-    uniforms = (torch.randint(1, 999, (3, 70_000)) / 1000).float()  # with many ties
-    assert _order(uniforms).equal(uniforms.argsort(dim=1, stable=True))
+@pytest.mark.parametrize("spread", [0.1, 3, 12])
+@pytest.mark.parametrize(
+    "wm",
+    [
+        hfwm.DiPmark(KEY),
+        hfwm.DiPmark(KEY, alpha=0.5),
+        hfwm.SynthID(KEY),
+        hfwm.SynthID(KEY, depth=13),
+    ],
+    ids=repr,
+)
+def test_the_shortcuts_for_wide_rows_give_the_plain_rules_distribution(wm, spread):
+    torch.manual_seed(0)
+    contexts, tokens = torch.arange(32).view(8, 4), torch.arange(30_000).expand(8, -1)
+    logits = (spread * torch.randn(8, 30_000)).masked_fill(tokens % 7 == 0, -torch.inf)
+    # Only float32 takes the shortcuts.
+    quick, plain = (wm.reweight(contexts, tokens, own).exp() for own in (logits, logits.double()))
+    assert (quick - plain).abs().sum(1).max() < 1e-4
+    assert not quick[:, ::7].any()
 
 
 def test_textseal2_runs_the_race_of_its_formula():

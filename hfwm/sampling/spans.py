@@ -5,10 +5,13 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from numbers import Integral
 
+import numpy as np
 import torch
+from numba.extending import register_jitable
 from torch import Tensor
 from torch.nn.functional import pad
 
+from hfwm.arrays import Bools, Codes, Ids, compiled
 from hfwm.loading import Tokenizer
 
 Delimiter = str | tuple[int, ...]
@@ -129,6 +132,17 @@ class Spans:
         in the last two tokens counts, as in a chat template that ends in "<think>\\n". Otherwise
         a prompt that merely mentions a delimiter would switch the watermark off.
         """
+        if not ids.is_cpu:
+            return self.inside_by_torch(ids, answer_start)
+        inside = np.zeros((len(ids), ids.shape[1] + 1), bool)
+        for opener, closer in self.pairs:
+            _fill_spans(
+                ids.numpy(), answer_start, opener is closer, *_tables(opener, closer), inside
+            )
+        return torch.from_numpy(inside)
+
+    def inside_by_torch(self, ids: Tensor, answer_start: int) -> Tensor:
+        """`inside` on any device."""
         inside = torch.zeros(len(ids), ids.shape[1] + 1, dtype=torch.bool, device=ids.device)
         if not ids.shape[1]:
             return inside
@@ -166,3 +180,53 @@ class Spans:
                     done = closes[index]
                     closed[start + 1 : done + 1] = True
         return closed, maybe_skipped
+
+
+Automaton = tuple[Codes, Bools]  # a `DelimiterMatcher`'s next states, and where it completes
+
+
+@lru_cache(maxsize=32)
+def _tables(
+    opener: DelimiterMatcher, closer: DelimiterMatcher
+) -> tuple[Bools, Automaton, Automaton]:
+    """Which tokens can end either delimiter, and the two automata, as arrays."""
+    first, second = ([table.numpy() for table in m.tables[CPU]] for m in (opener, closer))
+    may_end = np.zeros(max(len(first[2]), len(second[2])), bool)
+    may_end[np.r_[first[2].nonzero()[0], second[2].nonzero()[0]]] = True
+    return may_end, (first[0], first[1]), (second[0], second[1])
+
+
+@register_jitable
+def _ends_at(ids: Ids, place: int, automaton: Automaton) -> bool:
+    next_state, completes = automaton
+    other, state = len(next_state) - 1, 0
+    for token in ids[max(0, place + 1 - next_state.shape[1]) : place]:
+        state = next_state[min(np.uint32(token), other), state]
+    return completes[min(np.uint32(ids[place]), other), state]
+
+
+@compiled
+def _fill_spans(
+    ids: Ids,
+    answer_start: int,
+    is_fence: bool,
+    may_end: Bools,
+    opener: Automaton,
+    closer: Automaton,
+    inside: Bools,
+) -> None:
+    """One pass over each row, which stops only at the few tokens that can end a delimiter."""
+    other = np.uint64(len(may_end) - 1)
+    for row in range(len(ids)):
+        own, opened = ids[row], 0  # where the open span begins, or 0
+        for place in range(len(own)):
+            if not may_end[min(np.uint64(own[place]), other)]:
+                continue
+            opens = _ends_at(own, place, opener) and place >= answer_start - 2 * (not is_fence)
+            closes = opens and opened > 0 if is_fence else _ends_at(own, place, closer)
+            if closes and opened:
+                inside[row, opened : place + 1], opened = True, 0
+            elif opens and not closes and not opened:
+                opened = place + 1
+        if opened:
+            inside[row, opened:] = True

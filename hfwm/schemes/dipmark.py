@@ -7,11 +7,14 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from hfwm.arrays import Floats, Ids
+from hfwm.arrays import Floats, Ids, compiled
 from hfwm.prf import philox
+from hfwm.sampling.candidates import NARROW, suits_numpy
 from hfwm.schemes.parameters import Share
 from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.stats.laws import Binomial
+
+N_BUCKETS = 1024
 
 
 class DiPmark(TokenScheme):
@@ -47,14 +50,19 @@ class DiPmark(TokenScheme):
     gamma: Share = 0.5
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
-        order = _order(philox.uniforms(self.hash_key, contexts, tokens))
-        probs = logits.softmax(1).gather(1, order)
+        probs, uniforms = logits.softmax(1), philox.uniforms(self.hash_key, contexts, tokens)
+        cuts = self.alpha, 1 - self.alpha
+        if suits_numpy(probs) and probs.shape[1] > NARROW:
+            marked = np.zeros(probs.shape, np.float32)
+            _add_mass_beyond(probs.numpy(), uniforms.numpy(), np.array(cuts), marked)
+            with np.errstate(divide="ignore"):  # torch's logarithm is slow on zeros
+                return torch.from_numpy(np.log(marked, out=marked))
+        order = uniforms.argsort(dim=1, stable=True)
+        probs = probs.gather(1, order)
         cumulative = probs.cumsum(1)
         # A token gets its mass beyond alpha, and that beyond 1 - alpha once more. Taking
         # differences of the cumulative sums instead would round small probabilities to 0.
-        once, twice = (
-            (cumulative - cut).relu().minimum(probs) for cut in (self.alpha, 1 - self.alpha)
-        )
+        once, twice = ((cumulative - cut).relu().minimum(probs) for cut in cuts)
         return torch.empty_like(probs).scatter_(1, order, once + twice).log_()
 
     def evidence(self, contexts: Ids, tokens: Ids) -> Floats:
@@ -68,10 +76,21 @@ class DiPmark(TokenScheme):
         return [philox.uniforms(self.hash_key, contexts, tokens)]
 
 
-def _order(uniforms: Tensor) -> Tensor:
-    """A stable argsort. NumPy sorts the numbers with their places attached ten times as fast."""
-    if not uniforms.is_cpu:
-        return uniforms.argsort(dim=1, stable=True)
-    placed = uniforms.numpy().view(np.int32).astype(np.int64) << 32 | np.arange(uniforms.shape[1])
-    placed.sort()
-    return torch.from_numpy(placed & 0xFFFFFFFF)
+@compiled
+def _add_mass_beyond(probs: Floats, uniforms: Floats, cuts: Floats, out: Floats) -> None:
+    """`reweight` without its sort. Only the bucket of the line that a cut falls in needs order."""
+    for row in range(len(probs)):
+        p, u, own = probs[row], uniforms[row], out[row]
+        masses = np.zeros(N_BUCKETS + 1)
+        for token in range(len(p)):
+            masses[np.uint32(u[token] * N_BUCKETS) + 1] += p[token]
+        before = masses.cumsum()
+        for cut in cuts:
+            bucket = np.searchsorted(before, cut, "right") - 1
+            low, high = np.float32(bucket / N_BUCKETS), np.float32((bucket + 1) / N_BUCKETS)
+            for token in range(len(p)):
+                own[token] += p[token] * (u[token] >= high)
+            members, cumulative = np.flatnonzero((u >= low) & (u < high)), before[bucket]
+            for token in members[np.argsort(u[members], kind="mergesort")]:
+                cumulative += p[token]
+                own[token] += min(max(cumulative - cut, 0), p[token])

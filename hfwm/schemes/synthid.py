@@ -8,14 +8,15 @@ from pydantic import Field
 from torch import Tensor
 
 from hfwm import kernels
-from hfwm.arrays import Floats, Ids
+from hfwm.arrays import Floats, Ids, compiled
 from hfwm.prf import philox
-from hfwm.sampling.candidates import row_chunks
+from hfwm.sampling.candidates import NARROW, row_chunks, suits_numpy
 from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.stats.laws import Binomial
 
 # Smaller than usual: the first rounds use up a token's entropy, and the later ones add only noise.
 MARKED_SHIFT = 0.8
+ROUNDS_AT_ONCE = 10
 
 
 def tournament(probs: Tensor, words: Tensor, depth: int) -> Tensor:
@@ -27,6 +28,36 @@ def tournament(probs: Tensor, words: Tensor, depth: int) -> Tensor:
         rest = 1 - winners.sum(1)[:, None]
         probs = winners + probs * (rest * (rest > 0))
     return probs
+
+
+def tournament_of_teams(probs: Tensor, words: Tensor, depth: int) -> Tensor:
+    """The same for a whole vocabulary on a CPU, in place.
+
+    Tokens whose next ten bits agree fare alike in those rounds, so they play as one team.
+    """
+    for first in range(0, depth, ROUNDS_AT_ONCE):
+        rounds = min(ROUNDS_AT_ONCE, depth - first)
+        masses = torch.zeros(len(probs), 2**rounds, dtype=torch.float64)
+        _add_up_teams(probs.numpy(), words.numpy(), first, masses.numpy())
+        gains = tournament(masses, torch.arange(2**rounds), rounds) / masses
+        _scale_teams(probs.numpy(), words.numpy(), first, gains.nan_to_num().numpy())
+    return probs
+
+
+@compiled
+def _add_up_teams(probs: Floats, words: Ids, shift: int, masses: Floats) -> None:
+    mask = masses.shape[1] - 1
+    for row in range(len(probs)):
+        for column in range(probs.shape[1]):
+            masses[row, np.uint32(words[row, column] >> shift & mask)] += probs[row, column]
+
+
+@compiled
+def _scale_teams(probs: Floats, words: Ids, shift: int, gains: Floats) -> None:
+    mask = gains.shape[1] - 1
+    for row in range(len(probs)):
+        for column in range(probs.shape[1]):
+            probs[row, column] *= gains[row, np.uint32(words[row, column] >> shift & mask)]
 
 
 class SynthID(TokenScheme):
@@ -63,6 +94,8 @@ class SynthID(TokenScheme):
         probs, words = logits.softmax(1), philox.words(self.hash_key, contexts, tokens).int()
         if kernels.can_use_triton(probs):
             return kernels.each_row(tournament, probs, words, self.depth).log()
+        if suits_numpy(probs) and probs.shape[1] > 4 * NARROW:
+            return tournament_of_teams(probs, words, self.depth).log_()
         chunks = zip(row_chunks(probs), row_chunks(words), strict=True)
         return torch.cat([tournament(*chunk, self.depth) for chunk in chunks]).log_()
 
