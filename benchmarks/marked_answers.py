@@ -27,7 +27,6 @@ ARMS = {
     "TextSeal": (hfwm.TextSeal, 2),
     "payload": (partial(hfwm.SuffixCascade, payload_bits=PAYLOAD_BITS), 1),
     "unmarked": (lambda key: None, 2),
-    "one voice": (partial(hfwm.SuffixCascade, voices=1), 2),
 }
 
 

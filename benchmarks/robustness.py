@@ -126,7 +126,7 @@ def answer_quality(data: Path) -> None:
     heading(
         "Means and their standard errors", "", "Trigrams shared", "Tokens", "Perplexity", "Loops"
     )
-    for arm in ("unmarked", "TextSeal", "SuffixCascade", "one voice"):
+    for arm in ("unmarked", "TextSeal", "SuffixCascade"):
         by_prompt = defaultdict(list)
         for answer in answers_of(arm, shortest=1):
             by_prompt[prompts[answer["prompt_id"]]].append(tokenizer.encode(answer["text"]))

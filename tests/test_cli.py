@@ -60,6 +60,18 @@ def test_keygen_generate_detect(run, model_folder, scheme):
     assert (code, out.split()[0]) == (0, "watermarked")
 
 
+def test_a_payload_goes_in_and_comes_out(run, model_folder):
+    hfwm.SuffixCascade(KEY, payload_bits=8).save("w", model_folder)
+    command = "generate", "-w", "w", "--model", model_folder, "--seed", 0, "Hello"
+    text = run(*command, "--payload", 201)[1].encode()
+    assert "payload 201" in run("detect", "-w", "w", stdin=text)[1]
+    assert json.loads(run("detect", "-w", "w", "--json", stdin=text)[1])["payload"] == 201
+    for wrong in ([], ["--payload", 256]):
+        code, out, err = run(*command, *wrong)
+        assert (code, out) == (2, "")
+        assert "payload" in err
+
+
 def test_keygen_takes_parameters_and_never_prints_the_key(run):
     _, out, err = run(
         "keygen", "-o", "w", "--set", "alpha=0.5", "--set", "deduplicate_contexts=all"

@@ -32,7 +32,7 @@ def in_a_new_folder_with_a_fixed_key(tmp_path, monkeypatch):
     monkeypatch.setattr(hfwm, "new_key", lambda: next(made))
 
 
-# What each page's code must have achieved, as expressions in its own names. `printed` is its output.
+# What each page must achieve, as expressions in its own names. `printed` is its output.
 OUTCOMES = {
     "README.md": [
         "printed.startswith('watermarked')",

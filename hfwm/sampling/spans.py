@@ -197,12 +197,18 @@ def _tables(
 
 
 @register_jitable
+def _known(token: int, other: int) -> int:
+    """The token, or the row that stands for all the tokens that a table does not list."""
+    return token if 0 <= token < other else other
+
+
+@register_jitable
 def _ends_at(ids: Ids, place: int, automaton: Automaton) -> bool:
     next_state, completes = automaton
     other, state = len(next_state) - 1, 0
     for token in ids[max(0, place + 1 - next_state.shape[1]) : place]:
-        state = next_state[min(np.uint32(token), other), state]
-    return completes[min(np.uint32(ids[place]), other), state]
+        state = next_state[_known(token, other), state]
+    return completes[_known(ids[place], other), state]
 
 
 @compiled
