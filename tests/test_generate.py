@@ -293,7 +293,8 @@ def test_settings_that_mark_nothing_are_not_silent(model):
     wm = hfwm.TextSeal(KEY)
     with pytest.warns(UserWarning, match="max_new_tokens"):
         generate(model, wm, n=4)
-    for greedy in ({"top_k": 1}, {"top_p": 0.0}, {"min_p": 1.0}):
+    nearly = {"top_p": 0.001}, {"temperature": 1e-6}
+    for greedy in ({"top_k": 1}, {"top_p": 0.0}, {"min_p": 1.0}, *nearly):
         for late in (wm, hfwm.Kirchenbauer(KEY, after_filters=True)):
             with pytest.raises(ValueError, match="no choice"):
                 generate(model, late, **greedy)
@@ -306,8 +307,8 @@ def test_settings_that_mark_nothing_are_not_silent(model):
 
 
 def test_a_hand_written_loop_can_reuse_its_processor(model, wm):
-    processor = wm.processor(temperature=0.8, top_k=50)
-    for prompt in ([list(range(5, 200))], [[BOS, 9]]):
+    processor, next_turn = wm.processor(temperature=0.8, top_k=50), [BOS, *range(9, 40)]
+    for prompt in ([list(range(5, 200))], [[BOS, 9]], [next_turn]):
         ids = torch.tensor(prompt)
         torch.manual_seed(0)
         for _ in range(12):

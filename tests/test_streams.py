@@ -1,6 +1,9 @@
 """Voices and payloads, which every token scheme has."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 
 import numpy as np
 import pytest
@@ -42,6 +45,31 @@ def test_each_row_carries_its_own_payload_by_every_route(model, make):
     )
     assert all(first.equal(other) for other in others)
     assert payloads(wm, first) == [0, 0, 63, 63, 17, 17]
+
+
+@pytest.mark.parametrize("wrong", ["42", b"ab", {3: 9}, {5, 1}, True, 1.0, [1, "2"]])
+def test_a_payload_is_a_whole_number(wrong):
+    with pytest.raises(TypeError, match="whole number"):
+        hfwm.Gumbel(KEY, payload_bits=8).with_payload(wrong)
+
+
+def test_queued_work_never_gets_the_next_customers_payload():
+    model, wm = tiny(), hfwm.Gumbel(KEY, payload_bits=4)
+    answer = partial(generate, model, None, route=None, **FREE)
+    with ThreadPoolExecutor(1) as pool:
+        with wm.with_payload(1).apply(model):
+            assert payloads(wm, pool.submit(answer).result()) == [1]
+            queued = partial(copy_context().run, answer)
+        with wm.with_payload(2).apply(model):
+            with pytest.raises(RuntimeError, match="somebody else's"):
+                pool.submit(queued).result()
+            assert payloads(wm, answer()) == [2]
+
+
+def test_voices_do_not_tell_two_marks_with_payloads_apart():
+    one, four = (hfwm.Gumbel(KEY, payload_bits=4, voices=n) for n in (1, 4))
+    assert one.shares_prf_values(four)
+    assert not hfwm.Gumbel(KEY).shares_prf_values(hfwm.Gumbel(KEY, voices=4))
 
 
 @pytest.mark.parametrize("test", ["plain", "fitted", "entropy", "replay"])

@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Self
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from torch import nn
 from transformers import GenerationConfig
@@ -33,6 +33,8 @@ NO_CONTINUOUS_BATCHING = (
 # Marks a keyword that a call did not pass, since passing None means something.
 _ABSENT = object()
 _LOCK = threading.RLock()
+# Up to two of the payloads that were ever applied to each model, to tell whether they vary.
+_PAYLOADS: WeakKeyDictionary[Model, set[object]] = WeakKeyDictionary()
 
 
 class Applied:
@@ -72,6 +74,10 @@ class Applied:
             for guard in list(self._guards):
                 guard.discard(self)
             _APPLIED_HERE.set(tuple(handle for handle in _APPLIED_HERE.get() if handle._guards))
+
+    @property
+    def _payload(self) -> object:
+        return getattr(self.watermark, "payload", None)
 
     def __enter__(self) -> Self:
         return self
@@ -163,6 +169,9 @@ class Guard:
         """Put a watermark in force."""
         live = [other for other in self.handles if not hasattr(other, "_is_from_pickle")]
         self.handles = [*live, handle]
+        payloads = _PAYLOADS.setdefault(self.model, set())
+        if handle._payload is not None and len(payloads) < 2:
+            payloads.add(handle._payload)
         handle._guards.add(self)
 
     def discard(self, handle: Applied) -> None:
@@ -262,6 +271,13 @@ class Guard:
                 "has applied none. Apply one here, pass it to the call, or start this thread with "
                 "contextvars.copy_context().run."
             )
+        # Queued work can start after its own `with` block has ended, and inside another customer's.
+        if on_top and on_top[-1]._payload is not None and len(_PAYLOADS.get(self.model, ())) > 1:
+            raise RuntimeError(
+                "Different payloads have been applied to this model, and none is in force for this "
+                "thread, so it could get somebody else's. Pass this call its own, as "
+                "watermarking_config=wm.with_payload(number)."
+            )
         return on_top[-1] if on_top else None
 
     @contextmanager
@@ -295,6 +311,7 @@ class Guard:
         twin.model, twin.displaced = deepcopy((self.model, self.displaced), memo)
         with _LOCK:
             twin.handles = list(self.handles)
+            _PAYLOADS[twin.model] = set(_PAYLOADS.get(self.model, ()))
             for handle in twin.handles:
                 handle._guards.add(twin)
         return twin

@@ -122,7 +122,7 @@ class UnlessProbed(LogitsProcessor):
 
 
 def _running_calls() -> Iterator[GenerateCall]:
-    """Innermost first. A call that passed its work on to a recipe has built no list."""
+    """Innermost first. A call that handed over to `custom_generate=` has built no list."""
     for frame in _outward():
         if _is_generate(frame) and "prepared_logits_processor" in frame.f_locals:
             yield GenerateCall.read(frame, IN_GENERATE)

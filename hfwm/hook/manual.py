@@ -21,7 +21,7 @@ class ManualProcessor(LogitsProcessor):
     def __init__(self, processor: MarkingProcessor, finds_prompt: bool) -> None:
         self.processor, self.finds_prompt = processor, finds_prompt
         self._prompt: Tensor | None = None
-        self._steps_without_answer = 0
+        self._last_length = self._steps_without_answer = 0
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         siblings = frames.processor_list(sys._getframe(1)) or ()
@@ -32,6 +32,7 @@ class ManualProcessor(LogitsProcessor):
         )
         if not self._continues(input_ids):
             self._begin_answer(input_ids)
+        self._last_length = input_ids.shape[1]
         self._warn_if_stuck(input_ids)
 
         marked = self.processor(input_ids, scores)
@@ -42,6 +43,9 @@ class ManualProcessor(LogitsProcessor):
     def _continues(self, input_ids: Tensor) -> bool:
         length = self.processor.prompt_length
         if self._prompt is None or input_ids.shape[1] <= length:
+            return False
+        # A chat's next turn begins with the same prompt, but brings several new tokens at once.
+        if self.finds_prompt and input_ids.shape[1] > self._last_length + 1:
             return False
         return input_ids[:, :length].equal(self._prompt)
 

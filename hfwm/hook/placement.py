@@ -34,6 +34,8 @@ STOCK_FILTERS = (
     stock.EpsilonLogitsWarper,
     stock.EtaLogitsWarper,
 )
+# A temperature or top-p under this is how people get greedy decoding past `do_sample=True`.
+NEARLY_GREEDY = 0.01
 WATERMARKS = (
     BaseWatermarkingConfig,
     MarkingProcessor,
@@ -52,7 +54,7 @@ class NoOpProcessor(stock.LogitsProcessor):
 
 
 def place(scheme: MarkingRule, call: GenerateCall, tokenizer: Tokenizer | None) -> None:
-    """Rearrange `call.processors`. Nothing moves up to the end of the caller's processors."""
+    """Rearrange `call.processors`. The caller's own processors keep their positions."""
     _check_decoding(scheme, call)
     processors = call.processors
     for index, processor in enumerate(processors):
@@ -129,7 +131,7 @@ def _check_decoding(scheme: MarkingRule, call: GenerateCall) -> None:
         "assistant_ensemble_weight accepts drafts that the watermark rejected. Leave it unset.",
     )
     if config.do_sample and not has_beams:
-        check_choice_is_left(scheme, config.top_k, config.top_p, config.min_p)
+        check_choice_is_left(scheme, config.temperature, config.top_k, config.top_p, config.min_p)
     if config.max_length and config.max_length - call.prompt_length <= scheme.context_width:
         warnings.warn(
             f"Nothing will be marked: the first {scheme.context_width} new tokens only form the "
@@ -139,10 +141,19 @@ def _check_decoding(scheme: MarkingRule, call: GenerateCall) -> None:
 
 
 def check_choice_is_left(
-    scheme: MarkingRule, top_k: int | None, top_p: float | None, min_p: float | None
+    scheme: MarkingRule,
+    temperature: float | None,
+    top_k: int | None,
+    top_p: float | None,
+    min_p: float | None,
 ) -> None:
     """Refuse settings that are greedy decoding by another name, unless the mark comes first."""
-    greedy = {"top_k=1": top_k == 1, "top_p=0": top_p == 0, "min_p=1": min_p == 1}
+    greedy = {
+        f"temperature={temperature}": temperature is not None and 0 < temperature < NEARLY_GREEDY,
+        f"top_p={top_p}": top_p is not None and 0 <= top_p < NEARLY_GREEDY,
+        "top_k=1": top_k == 1,
+        "min_p=1": min_p == 1,
+    }
     for setting, holds in greedy.items():
         require(
             not holds or scheme.early_bias is not None,

@@ -20,7 +20,7 @@ from hfwm.sampling.multinomial import with_fast_multinomial
 from hfwm.sampling.repeats import occurs, repeat_lengths
 from hfwm.sampling.spans import MAX_DELIMITER_LENGTH, DelimiterPairs, Spans
 
-# (unmarked logits, marked logits) -> the marked ones, but in the rows that are sampled plainly
+# (unmarked logits, marked logits) -> the marked ones, except in rows that are sampled plainly
 Restore = Callable[[Tensor, Tensor], Tensor]
 
 

@@ -64,7 +64,8 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
 
         Raises:
             TypeError: If the target does not generate text with transformers.
-            ValueError: If the watermark was saved for another tokenizer.
+            ValueError: If the watermark was saved for another tokenizer, or has `payload_bits` and
+                no payload. Later calls that it cannot mark, such as greedy ones, raise this too.
 
         Example:
             >>> wm = hfwm.TextSeal(hfwm.new_key())
@@ -89,7 +90,8 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
         """Make a logits processor for a decoding loop of your own. It acts right where it is put.
 
         Give it the sampling settings, or put it after your own filters. Each step must pass all
-        the ids so far. Use one for each thread.
+        the ids so far. A step that brings other ids, or several new ones, begins a new answer. Use
+        one for each thread.
 
         Args:
             prompt_length: How many ids come before the answer. By default, all of the first step's.
@@ -112,7 +114,7 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
         """
         tokenizer = None if tokenizer is None else open_tokenizer(tokenizer)
         rule = self.marking_rule(tokenizer)
-        check_choice_is_left(rule, top_k, top_p, min_p)
+        check_choice_is_left(rule, temperature, top_k, top_p, min_p)
         spans = Spans(rule.skip_between, tokenizer) if rule.skip_between else None
         filters = Filters(temperature, top_k, top_p, min_p)
         processor = MarkingProcessor(rule, prompt_length or 0, filters, spans)

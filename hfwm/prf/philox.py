@@ -35,7 +35,7 @@ def uniforms(key: Key, contexts: Array, tokens: Array) -> Array:
     Example:
         >>> import numpy as np
         >>> from hfwm.prf.philox import uniforms
-        >>> key = hfwm.TextSeal("a passphrase").hash_key
+        >>> key = hfwm.Gumbel("a passphrase").hash_key
         >>> uniforms(key, np.array([[1, 2, 3, 4]]), np.array([[7, 8]])).shape
         (1, 2)
     """

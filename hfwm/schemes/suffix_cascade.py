@@ -21,15 +21,16 @@ class SuffixCascade(RaceScheme):
 
     It samples with pseudorandom numbers, as `Gumbel` does, but seeds each step with as few tokens
     as it can: one or two, and more only if the answer has had those before. So an edit spoils few
-    of its neighbours. Choose it unless you serve with vLLM, or fear forgers, for whom short
-    contexts are easier to learn. The growing context and the voices are from AutoMark (ETH Zurich,
-    arXiv 2609.37310).
+    of its neighbours. Choose it unless you serve with vLLM, write one answer in many short calls,
+    or fear forgers, for whom short contexts are easier to learn. The growing context and the voices
+    are from AutoMark (ETH Zurich, arXiv 2609.37310).
 
     Args:
         key: From `hfwm.new_key()`, or a passphrase.
         voices: Each answer takes one of this many independent sets of PRF values at random. With
             fewer, the mark is a little stronger, and answers to one prompt are more alike.
-        context_width: The most tokens that a context grows to. So many open each answer unmarked.
+        context_width: The most tokens that a context grows to. An answer's first
+            `context_width` tokens are not marked.
         deduplicate_contexts: Where a repeated context is looked for: "single_turn", "all", "none".
         skip_between: Pairs of delimiters, such as ("<tool_call>", "</tool_call>"), to leave alone.
         payload_bits: The size of a number that the mark carries. See `with_payload`.
@@ -40,7 +41,7 @@ class SuffixCascade(RaceScheme):
     Example:
         >>> wm = hfwm.SuffixCascade(hfwm.new_key())
         >>> with wm.apply(pipe):
-        ...     [reply] = pipe("Once upon a time", max_new_tokens=100)
+        ...     [reply] = pipe("Once upon a time", max_new_tokens=100, return_full_text=False)
         >>> hfwm.Detector(wm, tokenizer).detect(reply["generated_text"]).verdict
         'watermarked'
     """
@@ -51,13 +52,14 @@ class SuffixCascade(RaceScheme):
     has_history: ClassVar[bool] = True
 
     def contexts(self, preceding: Array, repeat_lengths: Callable[[], Array]) -> Array:
-        shortest = 1 + (preceding[:, -1] < COMMON_BELOW)
-        widths = (repeat_lengths() + 1).clip(min=shortest)
-        contexts = preceding + 0  # a copy, for arrays and tensors alike
-        for column in range(self.context_width - 1):
-            is_unused = widths < self.context_width - column
-            contexts[:, column] += is_unused * (NO_TOKEN - contexts[:, column])
-        return contexts
+        """Keep one token more than has stood in the answer before, and blank the others.
+
+        After "a b c d", the context is "d" if the answer has had no "d" yet. If it has, but no
+        "c d", the context is "c d", and so on.
+        """
+        is_common = preceding[:, -1] < COMMON_BELOW
+        widths = (repeat_lengths() + 1).clip(min=1 + is_common)
+        return _keep_last(preceding, widths)
 
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
         return race(gumbel_noise, self.hash_keys, None, contexts, tokens, logits)
@@ -65,3 +67,13 @@ class SuffixCascade(RaceScheme):
     @property
     def is_deterministic(self) -> bool:
         return True
+
+
+def _keep_last(tokens: Array, widths: Array) -> Array:
+    """Put `NO_TOKEN` before each row's last `widths` tokens."""
+    # In arithmetic alone, since marking passes tensors and detection passes arrays.
+    kept, n_columns = tokens + 0, tokens.shape[1]
+    for column in range(n_columns - 1):
+        is_blank = column < n_columns - widths
+        kept[:, column] += is_blank * (NO_TOKEN - kept[:, column])
+    return kept

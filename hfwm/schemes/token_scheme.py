@@ -1,10 +1,10 @@
 """The base of all schemes that mark token by token."""
 
-import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -196,7 +196,7 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
 
     # What users call.
 
-    def with_payload(self, payload: int | Iterable[int]) -> Self:
+    def with_payload(self, payload: int | Sequence[int] | Ids | Tensor) -> Self:
         """Return this watermark with a number for the mark to carry, such as a customer's.
 
         The detector needs only the watermark without it, and reports the number as `payload`.
@@ -210,6 +210,7 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
 
         Raises:
             ValueError: If the watermark has no `payload_bits`, or the number does not fit them.
+            TypeError: If it is not a whole number, or a list of such.
 
         Example:
             >>> wm = hfwm.TextSeal(hfwm.new_key(), payload_bits=8)
@@ -219,9 +220,9 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
             42
         """
         values = payload.tolist() if isinstance(payload, Tensor | np.ndarray) else payload
-        if isinstance(values, Iterable):
-            return replace(self, payload=tuple(map(operator.index, values)))
-        return replace(self, payload=operator.index(values))
+        if isinstance(values, list | tuple | range):
+            return replace(self, payload=tuple(map(_whole_number, values)))
+        return replace(self, payload=_whole_number(values))
 
     def to_vllm(self, key_file: PathLike, *, overwrite: bool = False) -> dict[str, Json]:
         """Make the `--watermark-config` with which vLLM writes this same mark.
@@ -279,8 +280,8 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
             isinstance(other, TokenScheme)
             and not set(other.hash_keys).isdisjoint(self.hash_keys)
             and other.context_width == self.context_width
-            and (other.payload_bits > 0, other.voices > 1)
-            == (self.payload_bits > 0, self.voices > 1)
+            and (other.payload_bits > 0) == (self.payload_bits > 0)
+            and (self.payload_bits > 0 or (other.voices > 1) == (self.voices > 1))
         )
 
     def marking_rule(self, tokenizer: Tokenizer | None) -> Self:
@@ -320,3 +321,14 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
         if not self.payload_bits:
             return np.arange(self.voices) if self.voices > 1 else None
         return stream_of(np.arange(self.voices), np.arange(2**self.payload_bits)[:, None]).ravel()
+
+
+def _whole_number(payload: object) -> int:
+    if isinstance(payload, Tensor):
+        payload = payload.item()
+    if isinstance(payload, bool) or not isinstance(payload, Integral):
+        raise TypeError(
+            "A payload is a whole number, or a list with one for each row, not "
+            f"{type(payload).__name__}. Keep a table from your own ids to numbers."
+        )
+    return int(payload)

@@ -83,7 +83,11 @@ class Watermark(ABC):
 
     @abstractmethod
     def apply(self, target: object, tokenizer: TokenizerLike | None = None) -> Applied:
-        """Mark everything that a model or pipeline generates from now on."""
+        """Mark everything that a model or pipeline generates from now on.
+
+        Call `remove()` on the result to stop, or use it in a `with` block. The kind of scheme has
+        the details: see `TokenScheme.apply` and `SentenceScheme.apply`.
+        """
 
     @abstractmethod
     def generate_arguments(
