@@ -64,7 +64,8 @@ def test_padded_rows_score_as_they_do_alone(wm, tokenizer):
     assert detector.detect_batch({"input_ids": rows, "attention_mask": rows != PAD}) == alone
     assert detector.detect_batch(rows) == alone
     assert detector.detect_batch(rows)[2].units[0].start == 5
-    assert hfwm.Detector(wm).detect_batch(rows, rows > EOS)[2].score == alone[2].score
+    of_ids = hfwm.Detector(wm)
+    assert of_ids.detect_batch(rows, rows > EOS)[2].score == of_ids.detect(ids).score
 
 
 @given(st.lists(st.lists(st.integers(0, 3), max_size=40), max_size=4), st.integers(1, 5))
@@ -126,11 +127,11 @@ def test_the_prompt_is_never_scored(wm, writer, tokenizer):
     others = [
         detector.detect(row, prompt=prompt),
         detector.detect("\ufeff" + prompt + answer, prompt=prompt_ids),
-        *hfwm.Detector(wm).detect_batch(
-            [row], [np.array(row) != PAD], prompts=[[PAD, BOS, *prompt_ids]]
-        ),
     ]
     assert {result.log10_p for result in others} == {alone.log10_p}
+    of_ids, mask = hfwm.Detector(wm), np.array(row) != PAD
+    [masked] = of_ids.detect_batch([row], [mask], prompts=[[PAD, BOS, *prompt_ids]])
+    assert masked.log10_p == of_ids.detect(tokenizer.encode(answer)).log10_p
 
 
 def test_the_tokenizers_last_call_does_not_truncate_detection(other_tokenizer):

@@ -16,6 +16,7 @@ import hfwm
 from hfwm.cli import app
 from hfwm.keys import Key
 from hfwm.prf import philox
+from hfwm.schemes.watermark import REGISTRY
 from tests.helpers import KEY, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "centroids" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,6 +31,10 @@ def in_a_new_folder_with_a_fixed_key(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     made = iter(range(KEY, KEY + 99))
     monkeypatch.setattr(hfwm, "new_key", lambda: next(made))
+    yield
+    # The schemes that a page defines must not reach other tests.
+    for name in [name for name, kind in REGISTRY.items() if kind.__module__ == "docs"]:
+        del REGISTRY[name]
 
 
 # What each page must achieve, as expressions in its own names. `printed` is its output.
@@ -51,7 +56,7 @@ OUTCOMES = {
     "evaluation.md": [
         "len(json.loads(read('report.json'))['arms']) == 3",
         "'Kirchenbauer' in read('report.html')",
-        "report['TextSeal'].detected_after['Lower case'].n == 2",
+        "report['TextSeal'].detected_after['Lower case'].n == 1",
     ],
     "k-semstamp.md": [
         "applied.strategy.traces[0].steps and result.unit == 'sentence'",

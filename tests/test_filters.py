@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 import hfwm
+from hfwm.prf.streams import with_streams
 from hfwm.sampling.filters import Filters
 from tests.helpers import KEY
 
@@ -63,10 +64,12 @@ def test_tuned_path_equals_the_plain_rule(make, settings, dtype):
     wm = make(KEY, rho=1) if make is hfwm.TextSeal2 else make(KEY)
     scores = random_scores(1, 20_011).to(dtype).float()
     ids = torch.arange(40).view(4, 10)
-    contexts, everything = ids[:, 10 - wm.context_width :], torch.arange(20_011).expand(4, -1)
+    contexts = wm.contexts(ids[:, 10 - wm.context_width :], lambda: torch.zeros(4, dtype=int))
+    everything = torch.arange(20_011).expand(4, -1)
     torch.manual_seed(0)
     tuned = wm.processor(0, **settings)(ids, scores)
     torch.manual_seed(0)
+    contexts = with_streams(contexts, wm.sample_streams(4, 1))
     if wm.early_bias is None:
         plain = wm.reweight(contexts, everything, stock(scores, **settings))
     else:

@@ -8,7 +8,6 @@ from typer import Argument, Option
 import hfwm
 from hfwm.cli import options
 from hfwm.cli.streams import console
-from hfwm.results import terminal
 from hfwm.views.formats import printable
 
 PROMPT = "Write a short story about a lighthouse keeper who finds a message in a bottle."
@@ -25,6 +24,7 @@ def demo(
     import torch
 
     from hfwm.loading import open_model, open_tokenizer
+    from hfwm.results import terminal
     from hfwm.strategies.answers import answers
 
     out = console()
