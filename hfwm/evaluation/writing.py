@@ -64,7 +64,7 @@ def write(
         for at in reversed(range(0, len(order), batch_size)):
             batch = order[at : at + batch_size]
             if payloads and isinstance(wm, TokenScheme):
-                wm = wm.with_payload(payloads[index] for index in batch)
+                wm = wm.with_payload([payloads[index] for index in batch])
             rows = answer_ids(model, tokenizer, [prompts[i] for i in batch], wm, **settings)  # type: ignore[arg-type]
             for index, row in zip(batch, rows, strict=True):
                 ids[index] = row
