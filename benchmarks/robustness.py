@@ -21,7 +21,7 @@ from hfwm.evaluation import quality
 from hfwm.evaluation.edits import delete_words
 from hfwm.running import running
 
-SHORTEST, HUMAN_TOKENS, READ_INSIDE = 150, 4000, 24
+SHORTEST, HUMAN_TOKENS, READ_INSIDE = 150, 4000, 12
 KINDS = {
     "Unedited": "text",
     "Copy-edited": "edited",
