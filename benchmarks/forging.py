@@ -5,6 +5,8 @@
 The generating model is a trigram model of English, which is quick enough for a million tokens. The
 forger knows the scheme, and has the very same model. They count how much more often than expected
 each token followed each context, sort the answers by voice, and then favour those tokens.
+Left free, they mostly retrace marked texts. So in a second arm every fourth token is dictated, as
+by something that they want to say: it is any of the model's candidates, at random.
 """
 
 import sys
@@ -19,6 +21,7 @@ from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.decomposition import TruncatedSVD
 from sklearn.preprocessing import normalize
+from torch.nn.utils.rnn import pad_sequence
 
 import hfwm
 from hfwm.detection.selection import select
@@ -32,8 +35,8 @@ EAGERNESS = 4
 
 
 class TrigramModel:
-    def __init__(self, texts: list[list[int]], size: int) -> None:
-        self.size, self.openings = size, [ids[:2] for ids in texts]
+    def __init__(self, texts: list[list[int]]) -> None:
+        self.openings = [ids[:2] for ids in texts]
         self.following = defaultdict(Counter)
         ids = [token for text in texts for token in text]
         for a, b, c in zip(ids, ids[1:] + ids, ids[2:] + ids, strict=False):
@@ -65,10 +68,15 @@ def marked_texts(model: TrigramModel, wm) -> np.ndarray:
         processor = MarkingProcessor(wm, 2, streams=wm.sample_streams(BATCH, 1))
 
         def step(ids, choices):
-            scores = np.full((len(ids), model.size), -np.inf, np.float32)
-            for own_scores, (tokens, probs) in zip(scores, choices, strict=True):
-                own_scores[tokens] = np.log(probs)
-            tokens, logits = processor.candidates(ids, torch.from_numpy(scores))
+            # Only the candidates are handed over: rows as long as the vocabulary are slow.
+            tokens, probs = (
+                pad_sequence([*map(torch.from_numpy, column)], batch_first=True)
+                for column in zip(*choices, strict=True)
+            )
+            logits = probs.float().log()
+            if (contexts := processor.prf_contexts(ids)) is not None:
+                marked = wm.reweight(contexts, tokens, logits)
+                logits = torch.where(processor.is_marked(ids, logits)[:, None], marked, logits)
             return tokens.gather(1, logits.softmax(1).multinomial(1))
 
         return model.generate(BATCH, step)
@@ -99,7 +107,7 @@ def learn(model: TrigramModel, public, texts: np.ndarray) -> dict:
     return dict(zip(columns, (wins + 0.5) / (chances + 0.5), strict=True))
 
 
-def forge(model: TrigramModel, public, odds: dict) -> np.ndarray:
+def forge(model: TrigramModel, public, odds: dict, is_dictated: bool) -> np.ndarray:
     processor, rng = MarkingProcessor(public, 2), np.random.default_rng(0)
 
     def step(ids, choices):
@@ -108,7 +116,9 @@ def forge(model: TrigramModel, public, odds: dict) -> np.ndarray:
         is_fresh = processor.is_marked(ids, torch.zeros(len(ids), 1))
         chosen = []
         for at, (tokens, probs) in enumerate(choices):
-            if is_fresh[at]:
+            if is_dictated and ids.shape[1] % 4 == 0:
+                probs = np.ones(len(tokens))
+            elif is_fresh[at]:
                 context = contexts[at].tolist()
                 probs = (
                     probs * np.array([odds.get((*context, int(t)), 1) for t in tokens]) ** EAGERNESS
@@ -125,13 +135,14 @@ def main(data: Path) -> None:
     texts = [
         r["text"] for r in read_rows(data, "human") if r["lang"] == "en" and r["domain"] in prose
     ]
-    model = TrigramModel(tokenizer(texts)["input_ids"], len(tokenizer))
-    columns = (f"forged after {n:,} tokens" for n in SEEN)
+    model = TrigramModel(tokenizer(texts)["input_ids"])
+    columns = (f"{arm}, after {n:,} tokens" for n in SEEN for arm in ("free", "dictated"))
     heading("Flagged at 0.001 (mean -log10 p)", "Scheme", "really marked", *columns)
     for scheme in (hfwm.TextSeal, hfwm.SuffixCascade):
         torch.manual_seed(0)
         marked, public = marked_texts(model, scheme(KEY)), scheme(hfwm.new_key())
-        forged = (forge(model, public, learn(model, public, marked[: n // LENGTH])) for n in SEEN)
+        learned = (learn(model, public, marked[: n // LENGTH]) for n in SEEN)
+        forged = (forge(model, public, odds, arm) for odds in learned for arm in (False, True))
         cells = []
         for rows in (marked[:FORGERIES], *forged):
             results = hfwm.Detector(scheme(KEY), tokenizer).detect_batch(rows[:, 2:])

@@ -13,7 +13,7 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from common import LARGE, SMALL, heading, load, read_rows, row
+from common import SMALL, heading, load, read_rows, row
 from marked_answers import N_KEYS, watermark
 from readings import detector, remember_readings
 
@@ -121,7 +121,7 @@ def payloads(data: Path) -> None:
 
 
 def answer_quality(data: Path) -> None:
-    model, tokenizer = load(LARGE)
+    model, tokenizer = load(SMALL)
     prompts = {prompt["id"]: prompt["prompt"] for prompt in read_rows(data, "prompts")}
     heading(
         "Means and their standard errors", "", "Trigrams shared", "Tokens", "Perplexity", "Loops"
@@ -136,7 +136,7 @@ def answer_quality(data: Path) -> None:
                     (
                         100 * np.mean([1 - quality.diversity(two) for two in combinations(ids, 2)]),
                         np.mean([len(one) for one in ids]),
-                        np.mean([quality.surprisal(model, tokenizer, prompt, one) for one in ids]),
+                        quality.surprisal(model, tokenizer, prompt, ids[0]),
                         100 * np.mean([quality.loops(one) for one in ids]),
                     )
                     for prompt, ids in by_prompt.items()
