@@ -8,7 +8,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 set_seed(0)
 
 pipe = pipeline("text-generation", MODEL, dtype="float32")
-wm = hfwm.TextSeal(hfwm.new_key())
+wm = hfwm.SuffixCascade(hfwm.new_key())
 chat = [{"role": "user", "content": "Tell me a story about a fox who learns to sail."}]
 with wm.apply(pipe):
     reply = pipe(chat, temperature=0.9, min_new_tokens=120, max_new_tokens=120)

@@ -74,10 +74,10 @@ def test_a_payload_goes_in_and_comes_out(run, model_folder):
 
 def test_keygen_takes_parameters_and_never_prints_the_key(run):
     _, out, err = run(
-        "keygen", "-o", "w", "--set", "alpha=0.5", "--set", "deduplicate_contexts=all"
+        "keygen", "-o", "w", "--set", "voices=2", "--set", "deduplicate_contexts=all"
     )
     wm = hfwm.load("w")
-    assert (wm.alpha, wm.deduplicate_contexts) == (0.5, "all")
+    assert (wm.voices, wm.deduplicate_contexts) == (2, "all")
     assert str(wm.secret.reveal()) not in out + err
 
 
@@ -145,7 +145,7 @@ def test_best_of_n(run, tokenizer, novelist, sem, monkeypatch, by_sentence):
 
 def test_demo(run, model_folder):
     code, out, _ = run("demo", "--model", model_folder, "--max-new-tokens", 80)
-    unmarked, marked = out.split("With TextSeal")
+    unmarked, marked = out.split("With the watermark")
     assert (code, unmarked.count("tokens scored"), marked.count(": watermarked")) == (0, 2, 2)
 
 
@@ -155,7 +155,7 @@ def test_demo(run, model_folder):
         (["keygen", "-o", "wm.json"], "--overwrite"),
         (["keygen", "-o", "no/w"], "does not exist"),
         (["keygen", "-o", "w", "--scheme", "x"], "textseal"),
-        (["keygen", "-o", "w", "--set", "beta=1"], "alpha"),
+        (["keygen", "-o", "w", "--set", "beta=1"], "voices"),
         (["detect", "-w", "missing.json"], "missing.json: No such file"),
         (["detect", "-w", "bare.json"], "--tokenizer"),
         (["detect", "-w", "wm.json", "--fpr", "2"], "fpr"),

@@ -30,7 +30,7 @@ def demo(
     out = console()
     out.print(printable(f"Model:  {model}\nPrompt: {prompt}"))
     tokenizer, generating_model = open_tokenizer(model), open_model(model)
-    wm = hfwm.TextSeal(hfwm.new_key())
+    wm = hfwm.SuffixCascade(hfwm.new_key())
     detector = hfwm.Detector(wm, tokenizer)
     with_reader = (
         None
@@ -38,7 +38,7 @@ def demo(
         else hfwm.Detector(wm, tokenizer, model=generating_model)
     )
     settings = {"temperature": 0.8, "top_p": 0.95}
-    for title, watermark in (("Without the watermark", None), ("With TextSeal", wm)):
+    for title, watermark in (("Without the watermark", None), ("With the watermark", wm)):
         with out.status(f"{title}: generating"):
             torch.manual_seed(torch.seed() if seed is None else seed)
             [text] = answers(

@@ -10,7 +10,7 @@ import hfwm
 from hfwm.cli import options
 from hfwm.secrecy import mentions_key
 
-USUAL_SCHEMES = ["textseal", "synthid", "kirchenbauer"]
+USUAL_SCHEMES = ["suffix-cascade", "textseal", "synthid", "kirchenbauer"]
 
 
 def evaluate(

@@ -13,7 +13,7 @@ def keygen(
     scheme: Annotated[
         str,
         Option(help="A scheme's name, such as suffix-cascade, textseal or kirchenbauer."),
-    ] = "textseal",
+    ] = "suffix-cascade",
     tokenizer: Annotated[
         str | None, Option(help="The generating model's tokenizer, for detection to use.")
     ] = None,
