@@ -3,6 +3,7 @@ from .evaluation.compare import evaluate as evaluate
 from .keys import new_key as new_key
 from .microscope.app import open_microscope as open_microscope
 from .results.detection import Detection as Detection
+from .results.receipt import Receipt as Receipt
 from .results.score import Score as Score
 from .results.sentence_trace import SentenceStep as SentenceStep
 from .schemes.dipmark import DiPmark as DiPmark

@@ -31,6 +31,12 @@ def model():
     return tiny()
 
 
+@pytest.fixture
+def quick_managers(monkeypatch):
+    """A continuous batching manager collects all garbage when it stops, which takes long."""
+    monkeypatch.setattr("gc.collect", lambda: 0)
+
+
 def train_tokenizer(corpus):
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -40,13 +40,10 @@ def deaf_loop(model, input_ids, **arguments):
     return torch.cat([input_ids, torch.randint(3, 1000, (1, 24))], 1)
 
 
-def batched(model, config=None, **arguments):
-    config = config or hf.GenerationConfig(**SAMPLING, eos_token_id=2)
+def batched(model, **arguments):
+    config = hf.GenerationConfig(**SAMPLING, eos_token_id=-1)
     paging = hf.ContinuousBatchingConfig(**PAGING)
-    outputs = model.generate_batch(
-        [[BOS, 5]], config, paging, progress_bar=False, warmup=False, **arguments
-    )
-    return outputs["req_0"].generated_tokens
+    return model.generate_batch([[BOS, 5]], config, paging, **arguments)["req_0"].generated_tokens
 
 
 def by_pipeline(pipe):
@@ -54,7 +51,7 @@ def by_pipeline(pipe):
     return reply["generated_token_ids"][1:]
 
 
-def test_any_history_keeps_the_promise(tokenizer):
+def test_any_history_keeps_the_promise(tokenizer, quick_managers):
     def piped(model):
         return hf.pipeline("text-generation", model=model, tokenizer=tokenizer)
 
@@ -69,11 +66,10 @@ def test_any_history_keeps_the_promise(tokenizer):
         "by the class": lambda m: type(m.model).generate(m.model, PROMPT, **SAMPLING)[0, 3:],
         "early pipeline": lambda m: by_pipeline(m.pipe),
         "new pipeline": lambda m: by_pipeline(piped(m.model)),
+        "generate_batch": lambda m: batched(m.model),
     }
     refused = {
         "deaf loop": lambda m: answer(m.model, custom_generate=deaf_loop),
-        "generate_batch": lambda m: batched(m.model),
-        "paged": lambda m: answer(m.model, cache_implementation="paged"),
         "greedy": lambda m: m.model.generate(PROMPT, do_sample=False, max_new_tokens=9),
     }
     thread, pick = st.integers(0, 2), st.integers(0, 99)
@@ -142,7 +138,7 @@ def test_any_history_keeps_the_promise(tokenizer):
         @rule(thread=thread, index=pick, way=st.sampled_from(sorted(refused)))
         def call_what_cannot_be_marked(self, thread, index, way):
             if self.meant(thread, self.model(index)):
-                causes = "Several threads|never ran|Continuous batching|greedy"
+                causes = "Several threads|never ran|greedy"
                 with pytest.raises((RuntimeError, ValueError), match=causes):
                     self.threads[thread].submit(refused[way], self.model(index)).result()
 
@@ -229,18 +225,6 @@ def test_a_recipe_from_a_folder_is_marked_or_refused(tmp_path, monkeypatch, call
                 answer(model, **arguments)
 
 
-def test_continuous_batching_raises_in_the_callers_thread():
-    model = tiny()
-    assert batched(model)
-    with pytest.raises(ValueError, match="Continuous batching"):
-        batched(model, hf.GenerationConfig(**SAMPLING, watermarking_config=MARKS[0]))
-    with MARKS[0].apply(model):
-        for arguments in ({}, {"watermarking_config": MARKS[0]}):
-            with pytest.raises(ValueError, match="Continuous batching"):
-                batched(model, **arguments)
-    assert batched(model)
-
-
 def test_a_pickled_model_raises_until_a_watermark_is_applied_again():
     with MARKS[0].apply(model := tiny()):
         back = pickle.loads(pickle.dumps(model))
@@ -322,18 +306,3 @@ def test_a_sentence_mark_is_never_bypassed(sem, tokenizer):
     model.generate = lambda *args, **kwargs: PROMPT
     with sem.apply(model, tokenizer), pytest.raises(RuntimeError, match="never ran"):
         answer(model)
-
-
-def test_a_manager_from_before_apply_fails_its_requests():
-    model, config = tiny(), hf.GenerationConfig(**SAMPLING, eos_token_id=2)
-    paging = hf.ContinuousBatchingConfig(**PAGING)
-    with (
-        model.continuous_batching_context_manager(
-            config, continuous_batching_config=paging, warmup=False
-        ) as manager,
-        MARKS[0].apply(model),
-    ):
-        manager.add_request([BOS, 5])
-        result = manager.get_result(timeout=60)
-    assert "Continuous batching" in result.error
-    assert not result.generated_tokens

@@ -278,8 +278,8 @@ def test_two_processors_in_one_step_are_an_error(model):
         wm.processor(0)(ids, wm.processor(0)(ids, torch.zeros(1, 9)))
 
 
-def test_continuous_batching_is_refused(model, wm):
-    with pytest.raises(ValueError, match="Continuous batching"):
+def test_a_caller_that_is_neither_generate_nor_a_manager_is_refused(model, wm):
+    with pytest.raises(RuntimeError, match="cannot read"):
         model._get_logits_processor(hf.GenerationConfig(do_sample=True, watermarking_config=wm))
 
 

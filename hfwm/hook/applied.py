@@ -11,10 +11,11 @@ each call. No class of transformers is changed.
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 from weakref import WeakSet
 
@@ -22,14 +23,15 @@ from torch import nn
 from transformers import GenerationConfig
 
 from hfwm.errors import require
+from hfwm.hook import frames
+from hfwm.hook.continuous.manager import ATTRIBUTE, ManagerGuard, managers_of
+from hfwm.hook.ledger import LEDGER, Ledger
+from hfwm.hook.placement import WATERMARKS
+from hfwm.hook.receipts import Listener, with_logger
 from hfwm.hook.strategy_arguments import SentenceStrategy, with_sentence_strategy
-from hfwm.hook.witness import witness_marking
+from hfwm.hook.witness import report_marking, setting, witness_marking
 from hfwm.loading import Model, Tokenizer
 
-NO_CONTINUOUS_BATCHING = (
-    "Continuous batching shows a processor only the last token, which is not enough to mark. "
-    'Call generate without cache_implementation="paged", or serve with vLLM through wm.to_vllm.'
-)
 # Marks a keyword that a call did not pass, since passing None means something.
 _ABSENT = object()
 _LOCK = threading.RLock()
@@ -42,6 +44,7 @@ class Applied:
         watermark: The watermark.
         strategy: For a sentence watermark, the `SentenceSampler` that generates with it.
         tokenizer: The model's tokenizer, if `apply` was told it.
+        on_answer: Gets a `Receipt` for each answer.
     """
 
     def __init__(
@@ -50,8 +53,12 @@ class Applied:
         model: Model,
         tokenizer: Tokenizer | None,
         strategy: SentenceStrategy | None = None,
+        on_answer: Listener | None = None,
     ) -> None:
+        if on_answer is not None and not callable(on_answer):
+            raise TypeError("on_answer takes a function, such as receipts.append.")
         self.watermark, self.tokenizer, self.strategy = watermark, tokenizer, strategy
+        self.on_answer = on_answer
         self._guards: WeakSet[Guard] = WeakSet()
         # Some models, such as BLIP and PEFT's, leave generating to an inner one.
         parts = [part for part in model.modules() if hasattr(type(part), Guard.CONFIG_METHOD)]
@@ -88,7 +95,8 @@ class Applied:
     def __getstate__(self) -> dict[str, object]:
         # A model that was pickled under `apply` comes back with a watermark that has no key. So
         # its calls raise, until another watermark is applied.
-        return {"watermark": self.watermark, "tokenizer": None, "strategy": self.strategy}
+        kept = {"watermark": self.watermark, "strategy": self.strategy}
+        return kept | {"tokenizer": None, "on_answer": None}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _guards=WeakSet(), _covers=WeakSet(), _is_from_pickle=True)
@@ -101,14 +109,9 @@ _CHOSEN: ContextVar[tuple[object, object]] = ContextVar("hfwm_chosen", default=(
 _SET_ASIDE: ContextVar[bool] = ContextVar("hfwm_set_aside", default=False)
 
 
-@contextmanager
-def applied_watermarks_set_aside() -> Iterator[None]:
+def applied_watermarks_set_aside() -> AbstractContextManager[None]:
     """For hfwm's own calls, such as a report's, which must have just the mark that they pass."""
-    token = _SET_ASIDE.set(True)
-    try:
-        yield
-    finally:
-        _SET_ASIDE.reset(token)
+    return setting(_SET_ASIDE, True)
 
 
 def unwrap(target: object) -> tuple[Model, Tokenizer | None]:
@@ -136,10 +139,10 @@ def applied_tokenizer(model: Model) -> Tokenizer | None:
 class Guard:
     """Stands in front of one model's methods, for as long as it has a watermark applied."""
 
-    ATTRIBUTE = "_hfwm_guard"
+    ATTRIBUTE = ATTRIBUTE
     # Every `generate` asks this method for its config, however it was reached.
     CONFIG_METHOD = "_prepare_generation_config"
-    METHODS = ("generate", "init_continuous_batching", CONFIG_METHOD)
+    METHODS = ("generate", "generate_batch", "init_continuous_batching", CONFIG_METHOD)
 
     model: Model
     handles: list[Applied] = field(default_factory=list)
@@ -164,6 +167,8 @@ class Guard:
         live = [other for other in self.handles if not hasattr(other, "_is_from_pickle")]
         self.handles = [*live, handle]
         handle._guards.add(self)
+        for manager in managers_of(self.model):
+            ManagerGuard.of(manager)
 
     def discard(self, handle: Applied) -> None:
         """Take a watermark out of force."""
@@ -182,18 +187,22 @@ class Guard:
             watermark = self._token_watermark(config, kwargs)
             # One of transformers' own watermarks has no unit, and is not ours to check.
             expected = {getattr(watermark, "unit", None)} - {None}
+            handle = None
             if kwargs.get("custom_generate", _ABSENT) is not None and self._may_mark(config):
                 handle = self._in_force(of_sentences=True)
                 if handle and handle.strategy:
                     kwargs = with_sentence_strategy(handle.strategy, self.model, config, kwargs)
                     expected.add("sentence")
 
-            chosen = _CHOSEN.set((self.model, watermark))
-            try:
-                with witness_marking() as witness:
-                    output = self.original("generate")(*args, **kwargs)
-            finally:
-                _CHOSEN.reset(chosen)
+            if kwargs.get("cache_implementation") == "paged":
+                _refuse_dropped(kwargs.get("logits_processor", args[2] if len(args) > 2 else None))
+            ledger = None
+            if self._may_mark(config) and (listeners := self.listeners()):
+                sem, tokenizer = handle and handle.watermark, applied_tokenizer(self.model)
+                ledger = Ledger(self.model, args, kwargs, listeners, sem, tokenizer)
+            with setting(_CHOSEN, (self.model, watermark)), witness_marking() as witness:
+                call = partial(self.original("generate"), *args, **kwargs)
+                output = ledger.follow(call) if ledger else call()
         if not expected <= witness:
             raise RuntimeError(
                 "This call's decoding loop never ran the watermark, so its text is unmarked and "
@@ -201,6 +210,15 @@ class Guard:
                 "watermarking_config=None."
             )
         return output
+
+    def generate_batch(self, *args: object, **kwargs: object) -> object:
+        """Settle the watermark of all the requests, since transformers drops the keywords."""
+        config = kwargs.get("generation_config", args[1] if len(args) > 1 else None)
+        _refuse_dropped(kwargs.get("logits_processor"))
+        with self._running():
+            watermark = self.batching_watermark(config, kwargs)
+            with setting(_CHOSEN, (self.model, watermark)):
+                return self.original("generate_batch")(*args, **kwargs)
 
     def _prepare_generation_config(
         self, generation_config: GenerationConfig | None, *args: object, **kwargs: object
@@ -218,12 +236,38 @@ class Guard:
         config = prepared[0]  # type: ignore[index]
         if watermark is not None and "watermarking_config" not in kwargs:
             config.watermarking_config = watermark
+        if (ledger := LEDGER.get()) and ledger.config is None:
+            ledger.config = config
         return prepared
 
     def init_continuous_batching(self, *args: object, **kwargs: object) -> object:
-        """Refuse, before a worker thread starts in which an error would only be logged."""
-        require(not self.handles, NO_CONTINUOUS_BATCHING)
-        return self.original("init_continuous_batching")(*args, **kwargs)
+        """Give the manager a guard of its own, which asks this one about each request."""
+        config = kwargs.get("generation_config", args[0] if args else None)
+        watermark = self.batching_watermark(config, {})
+        manager = self.original("init_continuous_batching")(*args, **kwargs)
+        guard = ManagerGuard.of(manager)
+        # A manager that the model had kept still has the config that it was made with.
+        guard.config = self.model.generation_config if config is None else config
+        guard.check(watermark)
+        return manager
+
+    def batching_watermark(self, config: object, kwargs: Mapping[str, object]) -> object:
+        """The watermark of a request to a continuous batching manager."""
+        require(
+            not (self._may_mark(config) and self._in_force(of_sentences=True)),
+            "Continuous batching cannot mark sentences. Use generate, or a token watermark.",
+        )
+        report_marking("receipt")  # the manager sends them, and not a `generate` around it
+        model, watermark = _CHOSEN.get()
+        if model is not self.model:
+            of_config = getattr(config or self.model.generation_config, "watermarking_config", None)
+            watermark = self._token_watermark(config, kwargs) or of_config
+        return kwargs.get("watermarking_config", watermark)
+
+    def listeners(self) -> list[Listener]:
+        """Who gets the receipts of this thread's calls."""
+        applied_here = [handle for handle in self.handles if handle in _APPLIED_HERE.get()]
+        return with_logger(handle.on_answer for handle in applied_here or self.handles)
 
     def _token_watermark(self, config: object, kwargs: Mapping[str, object]) -> object:
         """The call's keyword comes first, then its generation config, and then `apply`."""
@@ -319,5 +363,17 @@ class _StandIn:
 
 
 def _refuse_paging(model: Model, args: object, kwargs: Mapping[str, object]) -> None:
-    """Fails the requests of a continuous batching manager that was made before `apply`."""
-    require("write_index" not in kwargs, NO_CONTINUOUS_BATCHING)
+    """Fails the requests of a manager that `apply` could not find, since it was not running."""
+    manager = frames.manager_in(threading.current_thread()) if "write_index" in kwargs else None
+    require(
+        manager is None or ATTRIBUTE in vars(manager),
+        "This continuous batching manager was made before the watermark was applied, and started "
+        "after. Apply the watermark first.",
+    )
+
+
+def _refuse_dropped(processors: object) -> None:
+    require(
+        not isinstance(processors, list) or not any(isinstance(p, WATERMARKS) for p in processors),
+        "Continuous batching ignores logits_processor=. Pass watermarking_config= instead.",
+    )

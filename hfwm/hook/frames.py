@@ -5,10 +5,11 @@ transformers' local variables appear in this file only, and a missing one is alw
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
+from threading import Thread
 from types import FrameType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from torch import Tensor
 from transformers import GenerationConfig
@@ -17,6 +18,10 @@ from transformers.generation.streamers import BaseStreamer
 
 from hfwm.loading import Model, Tokenizer
 
+if TYPE_CHECKING:
+    from transformers.generation.continuous_batching import ContinuousBatchingManager
+
+BATCHING_MODULE = "transformers.generation.continuous_batching.continuous_api"
 # The variables that hold the first six fields of a `GenerateCall`, in each of two functions.
 _SHARED = ("self", "generation_config", "logits_processor")
 IN_GENERATE = (*_SHARED, "prepared_logits_processor", "input_ids_length", "inputs_tensor")
@@ -102,6 +107,37 @@ def find_tokenizer() -> Tokenizer | None:
     return None
 
 
+def manager_being_built() -> "ContinuousBatchingManager":
+    """The continuous batching manager that is asking a watermarking config for its processor."""
+    if (manager := _batching_variable("__init__", "self")) is None:
+        raise unreadable_call()
+    return manager
+
+
+def manager_in(thread: Thread) -> "ContinuousBatchingManager | None":
+    """The continuous batching manager whose worker this thread is."""
+    owner = getattr(getattr(thread, "_target", None), "__self__", None)
+    return owner if hasattr(type(owner), "_run_generation_loop") else None
+
+
+def batch_size() -> int | None:
+    """How many prompts the running `generate_batch` has, if one is running."""
+    inputs = _batching_variable("generate_batch", "inputs")
+    return len(inputs) if isinstance(inputs, Sized) else None
+
+
+def place_in_batch(request_id: str) -> tuple[int, int]:
+    """A request's index in the running `add_requests`, which reorders them, and their number."""
+    ids = _batching_variable("add_requests", "request_ids")
+    return (ids.index(request_id), len(ids)) if isinstance(ids, list) else (0, 1)
+
+
+def require_attributes(owner: object, *names: str) -> None:
+    """Raise unless an object of transformers has what hfwm is about to stand in for."""
+    if not all(hasattr(owner, name) for name in names):
+        raise unreadable_call()
+
+
 def is_in_transformers(frame: FrameType) -> bool:
     """Whether the frame runs transformers' code."""
     return frame.f_globals.get("__name__", "").startswith("transformers.")
@@ -136,6 +172,15 @@ def _is_generate(frame: FrameType) -> bool:
     if not {*IN_GENERATE, *ONLY_IN_GENERATE} <= {*code.co_varnames, *code.co_cellvars}:
         raise unreadable_call()
     return True
+
+
+def _batching_variable(function: str, name: str) -> object:
+    for frame in _outward():
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (BATCHING_MODULE, function):
+            if name not in frame.f_locals:
+                raise unreadable_call()
+            return frame.f_locals[name]
+    return None
 
 
 def _outward() -> Iterator[FrameType]:

@@ -6,9 +6,11 @@ processor goes last, and runs the stock filters itself, which is also much faste
 """
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
+from transformers import GenerationConfig
 from transformers.generation import logits_process as stock
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
 
@@ -47,6 +49,8 @@ WATERMARKS = (
 class NoOpProcessor(stock.LogitsProcessor):
     """Holds a watermark's place, so that a list that is being iterated does not shift."""
 
+    supports_continuous_batching = True
+
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         return scores
 
@@ -81,13 +85,19 @@ def place(scheme: MarkingRule, call: GenerateCall, tokenizer: Tokenizer | None) 
         call.encoder_ids,
         only_sampled_from=call.config.do_sample and not call.config.output_scores,
     )
-    if scheme.early_bias is not None or not remaining:
-        replacement = [marking, *remaining]
-    else:
-        replacement = [filters, *remaining, replace(marking, filters=Filters())]
+    replacement = in_order(marking, remaining)
     if call.config.prompt_lookup_num_tokens is not None:
         replacement = [UnlessProbed(processor) for processor in replacement]
     processors[start:stop] = replacement
+
+
+def in_order(
+    marking: MarkingProcessor, remaining: Sequence[stock.LogitsProcessor]
+) -> list[stock.LogitsProcessor]:
+    """Join the marking processor with the filters that it does not run itself."""
+    if marking.scheme.early_bias is not None or not remaining:
+        return [marking, *remaining]
+    return [marking.filters, *remaining, replace(marking, filters=Filters())]
 
 
 def is_added_filter(processor: stock.LogitsProcessor, call: GenerateCall) -> bool:
@@ -116,8 +126,19 @@ def _streams(scheme: MarkingRule, call: GenerateCall) -> Tensor | None:
 
 
 def _check_decoding(scheme: MarkingRule, call: GenerateCall) -> None:
-    config, name = call.config, type(scheme).__name__
-    has_beams = (config.num_beams or 1) > 1
+    config = call.config
+    check_sampling(scheme, config)
+    if config.max_length and config.max_length - call.prompt_length <= scheme.context_width:
+        warnings.warn(
+            f"Nothing will be marked: the first {scheme.context_width} new tokens only form the "
+            "context. Raise max_new_tokens above context_width.",
+            stacklevel=2,
+        )
+
+
+def check_sampling(scheme: MarkingRule, config: GenerationConfig) -> None:
+    """Refuse a way of decoding that the scheme cannot mark."""
+    name, has_beams = type(scheme).__name__, (config.num_beams or 1) > 1
     require(
         not scheme.needs_sampling or (config.do_sample and not has_beams),
         f"{name} marks text by steering the sampling, so it cannot mark "
@@ -130,12 +151,6 @@ def _check_decoding(scheme: MarkingRule, call: GenerateCall) -> None:
     )
     if config.do_sample and not has_beams:
         check_choice_is_left(scheme, config.top_k, config.top_p, config.min_p)
-    if config.max_length and config.max_length - call.prompt_length <= scheme.context_width:
-        warnings.warn(
-            f"Nothing will be marked: the first {scheme.context_width} new tokens only form the "
-            "context. Raise max_new_tokens above context_width.",
-            stacklevel=2,
-        )
 
 
 def check_choice_is_left(

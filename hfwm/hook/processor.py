@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from typing import Protocol
+from typing import ClassVar, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from torch.nn.functional import pad
 from transformers.generation.logits_process import LogitsProcessor
 
 from hfwm import kernels
-from hfwm.hook.witness import report_marking
+from hfwm.arrays import Floats, Ids
+from hfwm.hook.witness import OBSERVER, Step, report_marking
 from hfwm.prf.streams import with_streams
 from hfwm.running import log_probs_and_entropy
 from hfwm.sampling.candidates import Candidates
@@ -19,14 +20,27 @@ from hfwm.sampling.filters import Filters
 from hfwm.sampling.multinomial import with_fast_multinomial
 from hfwm.sampling.repeats import occurs, repeat_lengths
 from hfwm.sampling.spans import MAX_DELIMITER_LENGTH, DelimiterPairs, Spans
+from hfwm.stats.laws import NullDistribution
 
 # (unmarked logits, marked logits) -> the marked ones, but in the rows that are sampled plainly
 Restore = Callable[[Tensor, Tensor], Tensor]
+# Fills rows of different lengths on the left. No vocabulary has this id, so it matches nothing.
+PADDING = 2**31 - 1
 
 
 class MarkingRule(Protocol):
     """What marking needs of a scheme. `hfwm.TokenScheme` says what each member means."""
 
+    name: ClassVar[str]
+
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def payload_bits(self) -> int: ...
+    @property
+    def payload(self) -> int | tuple[int, ...] | None: ...
+    @property
+    def null(self) -> NullDistribution: ...
     @property
     def context_width(self) -> int: ...
     @property
@@ -48,6 +62,9 @@ class MarkingRule(Protocol):
     def sample_streams(self, prompts: int, copies: int) -> Tensor | None: ...
     def contexts(self, preceding: Tensor, repeat_lengths: Callable[[], Tensor]) -> Tensor: ...
     def reweight(self, contexts: Tensor, tokens: Tensor, logits: Tensor) -> Tensor: ...
+    def evidence(self, contexts: Ids, tokens: Ids) -> Floats: ...
+    def identity(self, contexts: Ids, tokens: Ids) -> Ids: ...
+    def with_payload(self, payload: int) -> Self: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +80,8 @@ class MarkingProcessor(LogitsProcessor):
         streams: [rows], each answer's voice and payload, if the scheme has such.
         encoder_ids: The prompts of an encoder-decoder model.
         only_sampled_from: Whether `generate` samples from the scores and shows them to nobody.
+        answer_starts: [rows, 1], for answers of different lengths. `prompt_length` is the least of
+            them, and every answer must be long enough for a context.
     """
 
     scheme: MarkingRule
@@ -72,6 +91,7 @@ class MarkingProcessor(LogitsProcessor):
     streams: Tensor | None = None
     encoder_ids: Tensor | None = None
     only_sampled_from: bool = False
+    answer_starts: Tensor | None = None
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         scores = self.candidates(input_ids, scores).to_scores(scores.shape[1])
@@ -81,6 +101,8 @@ class MarkingProcessor(LogitsProcessor):
         """The marked distribution of the next token, without the tokens that are ruled out."""
         report_marking("token")
         scheme, scores = self.scheme, scores.float()
+        if observer := OBSERVER.get():
+            observer(self, input_ids, self._steps(input_ids.to(scores.device), scores))
         if not self._has_context(input_ids):
             return self.filters.survivors(scores)
 
@@ -121,13 +143,29 @@ class MarkingProcessor(LogitsProcessor):
             return None
         return with_streams(self._contexts(input_ids, self._skipped(input_ids)), self.streams)
 
+    def _steps(self, input_ids: Tensor, scores: Tensor) -> list[Step]:
+        if (contexts := self.prf_contexts(input_ids)) is None:
+            return [Step()] * len(scores)
+        steps = list(map(Step, contexts.tolist(), self.is_marked(input_ids, scores).tolist()))
+        if (skipped := self._skipped(input_ids)) is not None:
+            for row in skipped[:, -1].nonzero()[:, 0].tolist():
+                steps[row] = Step()
+        return steps
+
+    def _without_prompts(self, input_ids: Tensor) -> Tensor:
+        """Ids of which those from `prompt_length` on are all generated, or else padding."""
+        if self.answer_starts is None:
+            return input_ids
+        positions = torch.arange(input_ids.shape[1], device=input_ids.device)
+        return input_ids.masked_fill(positions < self.answer_starts, PADDING)
+
     def _has_context(self, input_ids: Tensor) -> bool:
         # Contexts hold generated tokens only, so that the detector needs no prompt.
         return input_ids.shape[1] - self.prompt_length >= self.scheme.context_width
 
     def _contexts(self, input_ids: Tensor, skipped: Tensor | None) -> Tensor:
         preceding = input_ids[:, input_ids.shape[1] - self.scheme.context_width :]
-        history = _history(input_ids, skipped, self.prompt_length)
+        history = _history(self._without_prompts(input_ids), skipped, self.prompt_length)
         return self.scheme.contexts(preceding, partial(repeat_lengths, preceding, *history))
 
     def _skipped(self, input_ids: Tensor) -> Tensor | None:
@@ -135,8 +173,9 @@ class MarkingProcessor(LogitsProcessor):
         if not self.spans:
             return None
         start = max(0, self.prompt_length - MAX_DELIMITER_LENGTH)
-        skipped = self.spans.inside(input_ids[:, start:], self.prompt_length - start)
-        skipped[:, : self.prompt_length - start].zero_()
+        first = (self.prompt_length if self.answer_starts is None else self.answer_starts) - start
+        skipped = self.spans.inside(input_ids[:, start:], first)
+        skipped &= torch.arange(skipped.shape[1], device=skipped.device) >= first
         return pad(skipped, (start, 0))
 
     def _restorer(
@@ -149,7 +188,7 @@ class MarkingProcessor(LogitsProcessor):
             and scheme.deduplicate_contexts == "single_turn"
             and kernels.can_use_triton(scores)
         ):
-            answers = input_ids[:, self.prompt_length :]
+            answers = self._without_prompts(input_ids)[:, self.prompt_length :]
             return partial(kernels.restore_repeats, answers, scheme.context_width)
 
         reasons = list(self._reasons_not_to_mark(input_ids, scores, contexts, skipped))
@@ -168,7 +207,8 @@ class MarkingProcessor(LogitsProcessor):
         if scheme.deduplicate_contexts != "none":
             whole_chat = scheme.deduplicate_contexts == "all"
             start = 0 if whole_chat else self.prompt_length
-            yield occurs(contexts, *_history(input_ids, skipped, start))
+            searched = input_ids if whole_chat else self._without_prompts(input_ids)
+            yield occurs(contexts, *_history(searched, skipped, start))
             if whole_chat and self.encoder_ids is not None:
                 copies = len(scores) // len(self.encoder_ids)
                 prompts = self.encoder_ids.to(scores.device).repeat_interleave(copies, 0)

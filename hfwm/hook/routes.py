@@ -8,12 +8,13 @@ from torch import Tensor
 from transformers.generation.configuration_utils import BaseWatermarkingConfig
 from transformers.generation.logits_process import LogitsProcessor
 
-from hfwm.errors import require
 from hfwm.hook import frames
-from hfwm.hook.applied import NO_CONTINUOUS_BATCHING, Applied, applied_tokenizer, unwrap
+from hfwm.hook.applied import Applied, applied_tokenizer, unwrap
+from hfwm.hook.continuous.manager import ManagerGuard
 from hfwm.hook.manual import ManualProcessor
 from hfwm.hook.placement import NoOpProcessor, check_choice_is_left, is_added_filter, place
 from hfwm.hook.processor import MarkingProcessor, MarkingRule
+from hfwm.hook.receipts import Listener
 from hfwm.loading import Model, Tokenizer, TokenizerLike, open_tokenizer, tokenizer_saved_with
 from hfwm.sampling.filters import Filters
 from hfwm.sampling.spans import Spans
@@ -49,7 +50,13 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
     def marking_uses_tokenizer(self) -> bool:
         """Whether a tokenizer is worth loading, to check it or to find text delimiters with."""
 
-    def apply(self, target: object, tokenizer: TokenizerLike | None = None) -> Applied:
+    def apply(
+        self,
+        target: object,
+        tokenizer: TokenizerLike | None = None,
+        *,
+        on_answer: Listener | None = None,
+    ) -> Applied:
         """Mark everything that a model or pipeline generates from now on.
 
         It acts on the model, so on every pipeline that shares it, and on copies of it. A call uses
@@ -58,6 +65,8 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
         Args:
             target: A model, a pipeline, or LangChain's wrapper of a pipeline.
             tokenizer: For a bare model that was saved without its tokenizer.
+            on_answer: Called with a `Receipt` for each answer, marked or not, before the answer is
+                returned. Under continuous batching, the manager's thread calls it.
 
         Returns:
             A handle. Call its `remove()`, or use it in a `with` block.
@@ -74,7 +83,7 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
         model, found = unwrap(target)
         tokenizer = self._tokenizer_for(model, found if tokenizer is None else tokenizer)
         self.marking_rule(tokenizer)
-        return Applied(self, model, tokenizer)
+        return Applied(self, model, tokenizer, on_answer=on_answer)
 
     def processor(
         self,
@@ -118,15 +127,21 @@ class TokenRoutes(ConfigMethods, LogitsProcessor, ABC):
         processor = MarkingProcessor(rule, prompt_length or 0, filters, spans)
         return ManualProcessor(processor, finds_prompt=prompt_length is None)
 
+    def rule_for(self, model: Model) -> tuple[MarkingRule, Tokenizer | None]:
+        """`marking_rule` for the running call of this model, and the tokenizer that it has."""
+        tokenizer = self._tokenizer_for(model, frames.find_tokenizer() or applied_tokenizer(model))
+        return self.marking_rule(tokenizer), tokenizer
+
     def place_in(self, call: frames.GenerateCall) -> None:
         """Put this watermark's processor into a running call's list."""
-        given = frames.find_tokenizer() or applied_tokenizer(call.model)
-        tokenizer = self._tokenizer_for(call.model, given)
-        place(self.marking_rule(tokenizer), call, tokenizer)
+        rule, tokenizer = self.rule_for(call.model)
+        place(rule, call, tokenizer)
 
     def construct_processor(self, vocab_size: int, device: object = None) -> LogitsProcessor:
         """The `watermarking_config=` route: `generate` calls this while it builds its list."""
-        require(device is not None, NO_CONTINUOUS_BATCHING)
+        if device is None:  # or a continuous batching manager does
+            ManagerGuard.of(frames.manager_being_built()).check(self)
+            return NoOpProcessor()
         call = frames.call_being_built(sys._getframe(1))
         if not call.config.is_assistant:
             self.place_in(call)

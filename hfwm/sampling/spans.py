@@ -122,7 +122,7 @@ class Spans:
             for opener, closer in pairs
         ]
 
-    def inside(self, ids: Tensor, answer_start: int = 0) -> Tensor:
+    def inside(self, ids: Tensor, answer_start: int | Tensor = 0) -> Tensor:
         """[rows, n] ids -> [rows, n + 1], true where the token at that position is in a span.
 
         A span runs from after its opener to the end of its closer. Of the prompt, only an opener

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import ClassVar, NoReturn
 
 from hfwm.hook.applied import Applied, unwrap
+from hfwm.hook.receipts import Listener
 from hfwm.hook.routes import ConfigMethods
 from hfwm.hook.strategy_arguments import with_sentence_strategy
 from hfwm.keys import Key
@@ -80,7 +81,13 @@ class SentenceScheme(ConfigMethods, Watermark, abstract=True):
         """The key to hash with. It is derived for this scheme alone."""
         return self.secret.derive(self.name)
 
-    def apply(self, target: object, tokenizer: TokenizerLike | None = None) -> Applied:
+    def apply(
+        self,
+        target: object,
+        tokenizer: TokenizerLike | None = None,
+        *,
+        on_answer: Listener | None = None,
+    ) -> Applied:
         """Mark everything that a model or pipeline generates from now on.
 
         It acts on the model, so on every pipeline that shares it, and on copies of it. A call uses
@@ -89,6 +96,7 @@ class SentenceScheme(ConfigMethods, Watermark, abstract=True):
         Args:
             target: A model, a pipeline, or LangChain's wrapper of a pipeline.
             tokenizer: For a bare model that was saved without its tokenizer.
+            on_answer: Called with a `Receipt` for each answer, before the answer is returned.
 
         Returns:
             A handle. Call its `remove()`, or use it in a `with` block. Its `strategy` is the
@@ -107,7 +115,7 @@ class SentenceScheme(ConfigMethods, Watermark, abstract=True):
         if tokenizer is None:
             raise ValueError("Sentences are cut from text: pass it, as apply(model, tokenizer).")
         sampler = SentenceSampler(self, tokenizer)
-        return Applied(self, model, sampler.tokenizer, sampler)
+        return Applied(self, model, sampler.tokenizer, sampler, on_answer)
 
     def generate_arguments(
         self, model: Model, tokenizer: Tokenizer, arguments: dict[str, object]

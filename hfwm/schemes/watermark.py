@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, Self, dataclass_transform
 from hfwm.errors import require
 from hfwm.hook import frames
 from hfwm.hook.applied import Applied
+from hfwm.hook.receipts import Listener
 from hfwm.keys import Key, KeyLike
 from hfwm.loading import Model, Tokenizer, TokenizerLike, open_tokenizer
 from hfwm.prf import philox
@@ -82,7 +83,13 @@ class Watermark(ABC):
         """Raise a ValueError if the parameters are wrong in a way that no annotation says."""
 
     @abstractmethod
-    def apply(self, target: object, tokenizer: TokenizerLike | None = None) -> Applied:
+    def apply(
+        self,
+        target: object,
+        tokenizer: TokenizerLike | None = None,
+        *,
+        on_answer: Listener | None = None,
+    ) -> Applied:
         """Mark everything that a model or pipeline generates from now on."""
 
     @abstractmethod

@@ -1,0 +1,1 @@
+"""Marking under transformers' continuous batching."""
