@@ -34,7 +34,7 @@ def model():
 @pytest.fixture
 def quick_managers(monkeypatch):
     """A continuous batching manager collects all garbage when it stops, which takes long."""
-    monkeypatch.setattr("gc.collect", lambda: 0)
+    monkeypatch.setattr("gc.collect", lambda generation=2: 0)
 
 
 def train_tokenizer(corpus):
@@ -96,6 +96,19 @@ def novelist(tokenizer, word_ids):
     bias[word_ids], bias[tokenizer.encode(".")] = 0, 2.3
     model.lm_head.register_forward_hook(lambda module, inputs, out: 0.3 * out + bias)
     return model
+
+
+@pytest.fixture(scope="session")
+def chat_model(tokenizer, word_ids, tmp_path_factory):
+    """The folder of a model that writes such words, and does not sample unless it is told to."""
+    model, folder = tiny(), tmp_path_factory.mktemp("chat-model")
+    model.generation_config.suppress_tokens = sorted(set(range(1024)) - set(word_ids))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% endfor %}"
+    )
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95}
 CRAMPED = {"page_size": 8, "num_blocks": 28, "max_batch_tokens": 16, "safety_margin": 0.0}
 ROOMY = {"page_size": 16, "num_blocks": 64, "max_batch_tokens": 64}
 WORDS = range(1000, 1006)  # so few that contexts repeat, and rare enough for SuffixCascade
-PROMPTS = [[BOS] + [WORDS[i % 6] for i in random_ids(n, n)] for n in (0, 3, 20, 70, 9)]
+PROMPTS = [[BOS], *([WORDS[i % 6] for i in random_ids(n, n)] + [1005] for n in (3, 20, 70, 9))]
 
 
 def config(n=40, **settings):
