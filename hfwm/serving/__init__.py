@@ -1,0 +1,1 @@
+"""`hfwm serve`: a detection desk with signed results, and `transformers serve` with the mark on."""
