@@ -33,6 +33,7 @@ class Run(NamedTuple):
     prompts: list[str] | None = None
 
 
+TEMPERATURES = (0.1, 0.3, 0.5, 0.7, 1.0)
 RUNS = {
     "main": Run(LARGE, 0.7, 96, 400),
     "cold": Run(LARGE, 0.3, 24, 200),
@@ -40,6 +41,12 @@ RUNS = {
     "spanish": Run(LARGE, 0.7, 24, 150, prompts=SPANISH),
     "distilgpt2": Run("distilbert/distilgpt2", 0.7, 24, 120),
     **{kind.__name__: Run(SMALL, 0.7, 24, 200, kind.__name__) for kind in SCHEMES},
+    **{f"long {name}": Run(SMALL, 0.7, 96, 400, name) for name in ("TextSeal", "SuffixCascade")},
+    **{
+        f"{name} at {temperature}": Run(SMALL, temperature, 48, 300, name)
+        for name in ("TextSeal", "SuffixCascade")
+        for temperature in TEMPERATURES
+    },
 }
 
 
