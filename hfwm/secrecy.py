@@ -18,6 +18,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Json: TypeAlias = "str | int | float | bool | list[Json] | dict[str, Json] | None"
 
 HIDDEN = "[hidden]"
+HOLDS_KEY = "it holds a watermark's key, or what looks like one, which must not pass for text."
 
 # These patterns are for text in lower case.
 _NUMBER = r"(?:0x)?([0-9a-f]{1,20})\b"

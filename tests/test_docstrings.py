@@ -18,7 +18,7 @@ METHODS = [
     *(hfwm.Detector.detect, hfwm.Detector.detect_batch, hfwm.Detector.locate),
     *(hfwm.Detector.__call__, hfwm.TokenScheme.apply, hfwm.SentenceScheme.apply),
     *(hfwm.TokenScheme.processor, hfwm.TokenScheme.with_payload, hfwm.TokenScheme.to_vllm),
-    hfwm.Watermark.save,
+    *(hfwm.Watermark.save, hfwm.Detector.detect_file, hfwm.Detector.detect_bytes),
 ]
 PUBLIC = [*EXPORTED, *METHODS, uniforms, Binomial, Exponential]
 # Users get these, and do not make them.

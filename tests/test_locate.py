@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import hfwm
-from hfwm.detection.posterior import _forward_backward
+from hfwm.detection.chains import forward_backward, log_ratio, sample_ratios
+from hfwm.detection.posterior import _chains
 from tests.helpers import KEY, PROSE, TEXTS, assert_valid, generate, keys, random_ids
 
 METHODS = ["posterior", "cover"]
@@ -62,20 +63,54 @@ def test_the_p_value_covers_the_whole_search(make, tokenizer, method):
     assert not any(result.regions for result in results if not result.is_watermarked)
 
 
-def test_each_schemes_likelihood_ratio_has_mean_one(wm):
-    ids = np.random.default_rng(0).integers(2**31, size=(400_000, wm.context_width + 1))
-    assert wm.ratio(ids[:, :-1], ids[:, -1:]).mean() == pytest.approx(1, abs=0.03)
+def test_each_schemes_levels_follow_their_table(wm, tokenizer):
+    ids = np.random.default_rng(0).integers(1000, size=60_000)
+    for given in (None, tokenizer):
+        [scorer] = hfwm.Detector(wm, given)._scorers
+        statistic = scorer.statistic([ids], None, None)
+        kinds, ratios, pmfs = statistic.ratio_tables
+        assert (ratios * pmfs).sum(1) == pytest.approx(1)
+        levels = statistic.levels(None if wm.voices == 1 else 0, slice(None))
+        observed, expected = np.bincount(levels, minlength=pmfs.shape[1]), pmfs[kinds].sum(0)
+        assert np.all(np.abs(observed - expected) <= 5 * np.sqrt(expected) + 2)
 
 
-def test_the_chain_averages_over_every_segmentation():
+@pytest.mark.parametrize("n_entries", [6, 3])
+def test_the_chain_averages_over_every_segmentation(n_entries):
     ratios, start, enter, leave = np.array([0.5, 3, 9, 0.2, 1.5, 0.7]), 0.3, 0.1, 0.2
-    moves = np.array([[1 - enter, enter], [leave, 1 - leave]])
-    paths = np.array(list(itertools.product([0, 1], repeat=len(ratios))))
-    weights = np.where(paths[:, 0], start, 1 - start) * moves[paths[:, :-1], paths[:, 1:]].prod(1)
-    weights *= (ratios**paths).prod(1)
-    log_ratio, chances = _forward_backward(ratios, start, enter, leave)
-    assert log_ratio == pytest.approx(np.log(weights.sum()))
-    assert chances == pytest.approx(weights @ paths / weights.sum())
+    chain, paths = np.array([1, start, enter, leave, 0.5]), itertools.product([0, 1], repeat=6)
+    paths = np.array(list(paths))
+    weights = np.where(paths[:, 0], start, 1 - start) * (((1 + ratios) / 2) ** paths).prod(1)
+    for t in range(1, 6):
+        entering = enter * (t < n_entries)
+        moves = np.array([[1 - entering, entering], [leave, 1 - leave]])
+        weights *= moves[paths[:, t - 1], paths[:, t]]
+    assert log_ratio(ratios, chain[None], n_entries, True) == pytest.approx(
+        np.log(weights[1:].sum())
+    )
+    if n_entries == 6:
+        log_total, chances = forward_backward(ratios, chain)
+        assert log_total == pytest.approx(np.log(weights.sum()))
+        assert chances == pytest.approx(weights @ paths / weights.sum())
+
+
+@pytest.mark.parametrize("n_entries", [9, 4])
+def test_importance_sampling_finds_the_exact_tail(n_entries):
+    pmfs, ratios = np.array([[0.75, 0.25], [0.9, 0.1]]), np.array([[0.4, 2.8], [0.5, 5.5]])
+    kinds, chains = np.arange(9) % 2, np.array([[0.6, 0.2, 0.1, 0.2, 1], [0.9, 0, 0.3, 0.5, 0.5]])
+    chains[:, 0] /= np.exp(log_ratio(np.ones(9), chains, n_entries, True))
+    texts = np.array(list(itertools.product([0, 1], repeat=9)))
+    log_e = np.array([log_ratio(row, chains, n_entries, True) for row in ratios[kinds, texts]])
+    samples = sample_ratios(kinds, ratios, pmfs, chains, n_entries, 10**5, np.random.default_rng(0))
+    for level in (0, 1.5, 3):
+        exact = pmfs[kinds, texts].prod(1)[log_e >= level].sum()
+        assert np.mean(np.exp(-samples) * (samples >= level)) == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.parametrize(("length", "is_window"), [(100, False), (9000, False), (120, True)])
+def test_the_prior_adds_up_to_one(length, is_window):
+    chains, ones = _chains((1.0, 0.5), length, is_window), np.ones(length + 500 * is_window)
+    assert log_ratio(ones, chains, length, True) == pytest.approx(0, abs=1e-9)
 
 
 def test_synthid_is_located_where_the_writer_is_nearly_sure():

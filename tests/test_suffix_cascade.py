@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import hfwm
-from hfwm.detection.posterior import _one_passage
 from hfwm.detection.selection import select
 from hfwm.hook.processor import MarkingProcessor
 from hfwm.sampling.spans import Spans
@@ -125,18 +124,3 @@ def test_the_windows_are_paid_for():
     detectors = [hfwm.Detector(hfwm.SuffixCascade(key, voices=2)) for key in keys(300)]
     for method in ("posterior", "cover"):
         assert_valid([d.locate(ids, method).p_value for d in detectors], levels=(0.5, 0.2))
-
-
-def test_one_passage_averages_over_every_start_and_end():
-    ratios, n_starts, leave = np.array([0.5, 3, 9, 0.2, 1.5, 0.7]), 3, 0.2
-    weights = []
-    for start, stop in itertools.combinations(range(7), 2):
-        prior = (
-            (start < n_starts)
-            / n_starts
-            * (1 - leave) ** (stop - start - 1)
-            * (leave if stop < 6 else 1)
-        )
-        weights.append(prior * ratios[start:stop].prod())
-    assert _one_passage(ratios, n_starts, leave) == pytest.approx(np.log(sum(weights)))
-    assert _one_passage(np.ones(6), n_starts, leave) == pytest.approx(0)

@@ -46,9 +46,10 @@ def generate(
     """Answer a prompt, or a file of them, with marked text. Only the answers are printed."""
     from hfwm.cli import corpora
     from hfwm.corpus.output import BAD
-    from hfwm.corpus.reading import HOLDS_KEY, PROMPT_PARSERS, STDIN, file_type, prompt_corpus
+    from hfwm.corpus.reading import PROMPT_PARSERS, STDIN, file_type, prompt_corpus
     from hfwm.corpus.tasks import ANSWERED, GenerateTask
     from hfwm.corpus.text import read_text
+    from hfwm.secrecy import HOLDS_KEY
 
     if reward and not best_of:
         raise ValueError("--reward chooses among several answers. Say how many: --best-of.")

@@ -18,7 +18,7 @@ from hfwm.corpus.delimited import parse_delimited
 from hfwm.corpus.rows import Columns, Content, MissingColumnError, Row, is_blank
 from hfwm.corpus.tables import Parser, parse_json_lines, parse_parquet, parse_plain_lines
 from hfwm.corpus.text import read_text
-from hfwm.secrecy import HIDDEN, PathLike, hide_keys, holds_key, mentions_key
+from hfwm.secrecy import HIDDEN, HOLDS_KEY, PathLike, hide_keys, holds_key, mentions_key
 
 STDIN = Path("-")
 # By `file_type`. A new kind of table is one parser and one entry here.
@@ -28,7 +28,6 @@ TABLE_PARSERS: Mapping[str, Parser] = {
     ".parquet": parse_parquet,
 }
 PROMPT_PARSERS: Mapping[str, Parser] = {**TABLE_PARSERS, ".txt": parse_plain_lines}
-HOLDS_KEY = "it holds a watermark's key, or what looks like one, which must not pass for text."
 # How the rows that hfwm prints begin, whatever name they were saved under.
 _OUR_JSON_LINES = re.compile(rb'\{"file": "[^\n]*?", "row": \w+, "id": ')
 

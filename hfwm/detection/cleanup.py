@@ -61,17 +61,17 @@ def clean(text: str, start: int = 0) -> CleanText:
         return CleanText(text, tuple(shifts))
     # Looking for single characters is many times faster than any pattern, so that comes first.
     if any(character in text for character in _INVISIBLE + "\u200b"):
-        text = _shorten(_REMOVABLE, lambda match: "", text, shifts)
+        text = shorten(_REMOVABLE, lambda match: "", text, shifts)
     if any(joiner in text for joiner in "\u200c\u200d\u200e\u200f"):
-        text = _shorten(_JOINERS, _keep_if_meant, text, shifts)
+        text = shorten(_JOINERS, _keep_if_meant, text, shifts)
     if "\r" in text:
-        text = _shorten(_CR_OF_CRLF, lambda match: "", text, shifts)
+        text = shorten(_CR_OF_CRLF, lambda match: "", text, shifts)
     for odd, plain in _SAME_LENGTH.items():
         text = text.replace(odd, plain)
     if any(letter in text for letter in _LOOKALIKES) and _MIXED_WORD.search(text):
         text = _undo_lookalikes(text)
     if not unicodedata.is_normalized("NFC", text):
-        text = _shorten(_DECOMPOSED, lambda m: unicodedata.normalize("NFC", m[0]), text, shifts)
+        text = shorten(_DECOMPOSED, lambda m: unicodedata.normalize("NFC", m[0]), text, shifts)
     return CleanText(text, tuple(shifts))
 
 
@@ -97,16 +97,16 @@ def _undo_lookalikes(text: str) -> str:
     )
 
 
-def _shorten(
+def shorten(
     pattern: regex.Pattern, rewrite: Callable[[regex.Match], str], text: str, shifts: list[Shifts]
 ) -> str:
-    """Apply the rewrites that make the text shorter. NFC also splits some Hindi letters."""
+    """Apply the rewrites, but for those that make it longer, as NFC does to some Hindi letters."""
     places, moved = [0], [0]
 
     def substitute(match: regex.Match) -> str:
         new = rewrite(match)
         if len(new) >= len(match[0]):
-            return match[0]
+            return new if len(new) == len(match[0]) == 1 else match[0]
         moved.append(moved[-1] + len(match[0]) - len(new))
         places.append(match.end() - moved[-1])
         return new

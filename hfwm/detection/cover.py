@@ -12,17 +12,19 @@ SHORTEST = 64
 MAX_REGIONS = 5
 
 
-def cover(statistic: Statistic, stream: int | None, log_fpr: float) -> tuple[float, list[Passage]]:
-    """The document's ln p, and its passages if that is at most `log_fpr`."""
-    values = statistic.values(stream, slice(None))
+def cover(
+    statistic: Statistic, run: slice, stream: int | None, log_fpr: float
+) -> tuple[float, list[Passage]]:
+    """The ln p of a run of counted tokens, and its passages if that is at most `log_fpr`."""
+    values, tokens = statistic.values(stream, run), np.arange(run.start, run.stop)
     n = len(values)
 
     def log_tail(subset: Subset) -> float:
-        return statistic.log_tail(values[subset].sum(), subset)
+        return statistic.log_tail(values[subset].sum(), tokens[subset])
 
     starts, stops = _windows(n)
-    excess = np.concatenate([[0], np.cumsum(values - statistic.means)])
-    variance = np.concatenate([[0], np.cumsum(statistic.variances)])
+    excess = np.concatenate([[0], np.cumsum(values - statistic.means[run])])
+    variance = np.concatenate([[0], np.cumsum(statistic.variances[run])])
     z = (excess[stops] - excess[starts]) / np.sqrt(variance[stops] - variance[starts] + 1e-12)
     # The answer is the best of three tests: the whole, one window, and a union of windows.
     log_three, log_windows = math.log(3), math.log(len(z))

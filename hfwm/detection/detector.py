@@ -5,30 +5,34 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from itertools import chain
 
-from hfwm.detection.inputs import Mask, TextOrIds, Texts, checked_input, input_groups
-from hfwm.detection.localization import LOCALIZERS
+from hfwm.arrays import Ids
+from hfwm.detection.boilerplate import Boilerplate, run_hashes
+from hfwm.detection.inputs import Mask, TextOrIds, Texts, checked_input, file_input, input_groups
+from hfwm.detection.localization import METHODS, Method
 from hfwm.detection.reader import Reader
 from hfwm.detection.scorers import (
     TESTS,
     TESTS_WITH_READER,
     Group,
-    Scored,
     SentenceScorer,
     TokenScorer,
 )
-from hfwm.detection.verdicts import Setup, build_detection, checked_fpr
+from hfwm.detection.verdicts import Setup, best_detection, checked_fpr
 from hfwm.errors import require
+from hfwm.limits import MAX_FILE_BYTES
 from hfwm.loading import ModelLike, Tokenizer, TokenizerLike, open_tokenizer
 from hfwm.results.detection import Detection
 from hfwm.schemes.files import loads
 from hfwm.schemes.sentence_scheme import SentenceScheme
 from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.schemes.watermark import Watermark
+from hfwm.secrecy import PathLike, read_file, spell_keys
 
 # Without `score`, since many datasets have a column of that name, which `map` would replace.
 DATASET_COLUMNS = ("verdict", "is_watermarked", "p_value", "log10_p", "z_score", "n_scored")
+TOO_FAINT = "A sentence mark is too faint to search for. Use detect on a passage."
 INDISTINGUISHABLE = (
     "Two of this detector's watermarks have the same PRF values, so their marks can't be told "
     "apart, and a result may name either. Give each a key of its own."
@@ -39,8 +43,8 @@ class Detector:
     """Checks texts for a watermark, and gives each a p-value. One detector can serve many threads.
 
     Args:
-        wm: A watermark, or a list of them. With several, each result is about the best match, and
-            its p-value is multiplied by the number tried.
+        wm: A watermark, or a list of them. With several, each result is about the best match and
+            lists all, and its p-value is multiplied by the number tried.
         tokenizer: The generating model's tokenizer, or its name. By default, the one that the
             watermark file names, or else `model`'s. Token ids and sentence watermarks need none.
         model: A reader: a causal language model with the same vocabulary, or its name. It tells
@@ -48,6 +52,8 @@ class Detector:
         fpr: The false-positive rate that you accept. A text is flagged if p is at most this.
         test: "plain" or "fitted" without a reader, and "entropy" or "replay" with one. By default,
             the strongest that the scheme and the other arguments allow.
+        boilerplate: Texts that are known to be unmarked, such as form letters or a signature. Any
+            run of eight tokens that a text shares with one of them is not scored.
 
     Raises:
         TypeError: If `wm` is not a watermark.
@@ -70,6 +76,7 @@ class Detector:
         model: ModelLike | None = None,
         fpr: float = 1e-3,
         test: str | None = None,
+        boilerplate: Iterable[TextOrIds] = (),
     ) -> None:
         self.watermarks = checked_watermarks(wm, "Detector")
         self.fpr, self._test = checked_fpr(fpr), test
@@ -94,8 +101,11 @@ class Detector:
         self._setups = [self._setup(index) for index in range(len(self.watermarks))]
         if any(INDISTINGUISHABLE in (setup.caveat or "") for setup in self._setups):
             warnings.warn(INDISTINGUISHABLE, stacklevel=2)
+        self._boilerplate = self._boilerplate_of(boilerplate)
 
-    def detect(self, text: TextOrIds, *, prompt: TextOrIds | None = None) -> Detection:
+    def detect(
+        self, text: TextOrIds, *, prompt: TextOrIds | None = None, search: bool = False
+    ) -> Detection:
         """Check one text as a whole.
 
         Args:
@@ -103,6 +113,7 @@ class Detector:
             prompt: What the text answers, as the user's own words or as the exact ids that the
                 model saw. It is never scored, even where the text begins with it. A reader reads it
                 first, which sharpens the test.
+            search: Look for passages too, as `locate` does, under each watermark that allows it.
 
         Returns:
             The verdict and the p-value.
@@ -115,8 +126,7 @@ class Detector:
             >>> detector.detect("Too short to tell.").verdict
             'inconclusive'
         """
-        group = Group([checked_input(text, prompt)])
-        return self._best([scorer.score(group) for scorer in self._scorers])[0]
+        return self.check(Group([checked_input(text, prompt)], "posterior" if search else None))[0]
 
     def detect_batch(
         self,
@@ -124,6 +134,7 @@ class Detector:
         attention_mask: Mask | None = None,
         *,
         prompts: str | Sequence[TextOrIds] | None = None,
+        search: bool = False,
     ) -> list[Detection]:
         """Check many texts, much faster than one by one. Each gets the result that it gets alone.
 
@@ -131,6 +142,7 @@ class Detector:
             texts: Strings, lists of ids, a padded tensor of ids, or a tokenizer's output.
             attention_mask: For a padded tensor, which positions are not padding.
             prompts: One prompt for all texts, or one for each. See `detect`.
+            search: As for `detect`.
 
         Returns:
             A result for each text, in order.
@@ -144,18 +156,74 @@ class Detector:
             [False, False]
         """
         results = []
-        for group in map(Group, input_groups(texts, attention_mask, prompts)):
-            results += self._best([scorer.score(group) for scorer in self._scorers])
+        for inputs in input_groups(texts, attention_mask, prompts):
+            results += self.check(Group(inputs, "posterior" if search else None))
         return results
+
+    def detect_file(self, path: PathLike, *, prompt: TextOrIds | None = None) -> Detection:
+        """Check a document, as a whole and for marked passages.
+
+        It may be text in any usual encoding, Markdown, HTML, Word, PDF, an email with attachments,
+        JSON, CSV or Excel. Nothing that it links to is opened. docs/detection.md has the limits.
+
+        Args:
+            path: The file.
+            prompt: As for `detect`.
+
+        Returns:
+            One result for the whole file. Its `regions` point into its `text`, which is the text
+            that was read from the file.
+
+        Raises:
+            ValueError: For another format, or a file that is scanned, locked, damaged or too large.
+            OSError: If the file cannot be opened.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("reply.html").write_text("<p>Too <b>short</b> to tell.</p>")
+            >>> detector = hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)
+            >>> result = detector.detect_file("reply.html")
+            >>> result.text, result.verdict
+            ('Too **short** to tell.', 'inconclusive')
+        """
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError("detect_file takes a path. For a file's content, use detect_bytes.")
+        data = read_file(path, "a document", MAX_FILE_BYTES + 1)
+        return self.detect_bytes(data, os.fspath(path), prompt=prompt)
+
+    def detect_bytes(
+        self, data: bytes, name: str = "", *, prompt: TextOrIds | None = None
+    ) -> Detection:
+        """Check a document that is in memory, such as an upload, as `detect_file` would.
+
+        Args:
+            data: The file's content.
+            name: Its name, whose suffix helps to tell its format. It is never opened or quoted.
+            prompt: As for `detect`.
+
+        Returns:
+            One result for the whole file.
+
+        Raises:
+            ValueError: As `detect_file` does.
+
+        Example:
+            >>> detector = hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)
+            >>> detector.detect_bytes("Too short to tell.".encode("utf-16"), "a.txt").explanation
+            'This text is too short to tell whether it carries the watermark. A few more \
+paragraphs from the same source could settle it.'
+        """
+        keys = spell_keys(wm.file_text() for wm in self.watermarks)
+        return self.check(Group([file_input(data, name, prompt, keys)], "posterior"))[0]
 
     def locate(
         self,
         text: TextOrIds,
-        method: Literal["posterior", "cover"] = "posterior",
+        method: Method = "posterior",
         *,
         prompt: TextOrIds | None = None,
     ) -> Detection:
-        """Find marked passages inside a longer text.
+        """Check a text as a whole and for marked passages, so that other text hides nothing.
 
         Args:
             text: A string, or one row of token ids.
@@ -177,12 +245,9 @@ class Detector:
             >>> [region] = hfwm.Detector(wm, tokenizer).locate(text).regions
             >>> passage = text[region.start : region.end]
         """
-        require(method in LOCALIZERS, f"method must be one of {tuple(LOCALIZERS)}.")
-        group, log_fpr = (
-            Group([checked_input(text, prompt)]),
-            math.log(self.fpr / len(self._setups)),
-        )
-        return self._best([s.locate(group, method, log_fpr) for s in self._scorers], method)[0]
+        require(method in METHODS, f"method must be one of {METHODS}.")
+        require(any(wm.unit == "token" for wm in self.watermarks), TOO_FAINT)
+        return self.check(Group([checked_input(text, prompt)], method))[0]
 
     def __call__(
         self, batch: Mapping[str, Iterable[TextOrIds]] | Iterable[TextOrIds], column: str = "text"
@@ -211,15 +276,39 @@ class Detector:
         results = self.detect_batch(["" if text is None else text for text in batch])
         return {name: [getattr(result, name) for result in results] for name in DATASET_COLUMNS}
 
+    # What the rest of hfwm calls.
+
+    def check(self, group: Group) -> list[Detection]:
+        """Give each input of a group its result."""
+        group.log_fpr = math.log(self.fpr / len(self._setups))
+        group.boilerplate = self._boilerplate.joined(group.boilerplate)
+        by_watermark = [scorer.score(group) for scorer in self._scorers]
+        return [
+            best_detection(
+                self._setups, findings, group.method, bool(item.origin and item.origin.n_unread)
+            )
+            for item, *findings in zip(group.inputs, *by_watermark, strict=True)
+        ]
+
+    def wording(self, group: Group) -> list[list[Ids]]:
+        """Each input of a group as every watermark has it, for telling boilerplate."""
+        distinct = {(scorer.scheme.unit, id(scorer.tokenizer)): scorer for scorer in self._scorers}
+        by_scorer = [scorer.wording(group) for scorer in distinct.values()]
+        return [[*chain(*rows)] for rows in zip(*by_scorer, strict=True)]
+
     def __repr__(self) -> str:
         return f"Detector({', '.join(map(repr, self.watermarks))}, fpr={self.fpr})"
 
-    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
+    def __reduce__(self) -> tuple[object, tuple[object, ...], dict[str, object]]:
         # Unlike a pickled watermark, this holds the keys: worker processes need them.
         # Naming each class makes the worker import it, in case it is the user's own.
         files = [(type(wm), wm.file_text(), wm.unsaved_arguments()) for wm in self.watermarks]
         model = self._reader.model if self._reader else None
-        return _unpickle, (files, self.tokenizer, model, self.fpr, self._test)
+        return (
+            _unpickle,
+            (files, self.tokenizer, model, self.fpr, self._test),
+            {"_boilerplate": self._boilerplate},
+        )
 
     def _scorer(self, wm: Watermark, tokenizer: Tokenizer | None) -> TokenScorer | SentenceScorer:
         if isinstance(wm, TokenScheme):
@@ -244,15 +333,12 @@ class Detector:
             caveat=INDISTINGUISHABLE * has_twin,
         )
 
-    def _best(self, by_watermark: list[Scored], localizer: str | None = None) -> list[Detection]:
-        """For each text, the result of the watermark that fits it best."""
-        results = []
-        for rivals in zip(*by_watermark, strict=True):
-            ranks = [(min(score.log_p, 0), -score.z_score) for _, score in rivals]
-            index = ranks.index(min(ranks))
-            setup, (document, score) = self._setups[index], rivals[index]
-            results.append(build_detection(setup, score, document.sha256, document, localizer))
-        return results
+    def _boilerplate_of(self, texts: Iterable[TextOrIds]) -> Boilerplate:
+        if isinstance(texts, str | os.PathLike):
+            raise TypeError("boilerplate must be a list of texts.")
+        groups = map(Group, input_groups(texts, None, None))
+        rows = (ids for group in groups for forms in self.wording(group) for ids in forms)
+        return Boilerplate(run_hashes([*rows]))
 
 
 def checked_watermarks(given: Watermark | Sequence[Watermark], taker: str) -> tuple[Watermark, ...]:

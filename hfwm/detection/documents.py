@@ -5,15 +5,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import dropwhile, pairwise
+from itertools import chain, compress, dropwhile, islice, pairwise
 from typing import TypeAlias
 
 import numpy as np
 import tokenizers
 
 from hfwm.arrays import Ids
+from hfwm.detection.boilerplate import Boilerplate, word_ids
 from hfwm.detection.cleanup import CleanText, clean
 from hfwm.detection.inputs import GROUP_LENGTH, Input
+from hfwm.detection.repair import repaired
 from hfwm.errors import require
 from hfwm.limits import MAX_LENGTH
 from hfwm.loading import Tokenizer
@@ -100,34 +102,45 @@ class SentenceDocument:
 
 TokenDocument: TypeAlias = TextDocument | IdsDocument
 Document: TypeAlias = TokenDocument | SentenceDocument
+# The input's SHA-256, the text that offsets refer to, and what is to be scored of it.
+Form: TypeAlias = tuple[str, str, CleanText]
 
 
-def as_tokens(inputs: list[Input], tokenizer: Tokenizer | None) -> list[TokenDocument]:
-    """Tokenize the texts among the inputs, all in one go, and trim the rows of ids."""
-    texts = [item for item in inputs if isinstance(item.content, str)]
-    tokenized = _tokenize(texts, tokenizer)
+def as_tokens(inputs: list[Input], tokenizer: Tokenizer | None) -> list[list[TokenDocument]]:
+    """The forms of each input as tokens. Texts are tokenized in one go, and rows of ids trimmed."""
+    texts = [_forms(item, tokenizer) for item in inputs if isinstance(item.content, str)]
+    tokenized, counts = _tokenize([*chain.from_iterable(texts)], tokenizer), map(len, texts)
     special = set(tokenizer.all_special_ids if tokenizer and len(texts) < len(inputs) else ())
     return [
-        next(tokenized)
+        [*islice(tokenized, next(counts))]
         if isinstance(item.content, str)
-        else _trim(item.content, item, tokenizer, special)
+        else [_trim(item.content, item, tokenizer, special)]
         for item in inputs
     ]
 
 
-def as_sentences(item: Input, tokenizer: Tokenizer | None) -> SentenceDocument:
-    """Split a text, or the text of a row of ids."""
+def as_sentences(
+    item: Input, tokenizer: Tokenizer | None, boilerplate: Boilerplate | None = None
+) -> list[SentenceDocument]:
+    """Split each form of a text, or of a row's text, and drop the sentences of boilerplate."""
     if not isinstance(item.content, str) or isinstance(item.prompt, tuple):
         if tokenizer is None:
             raise ValueError(
                 "A sentence watermark is read from text. Pass text, or a tokenizer to decode ids."
             )
         if not isinstance(item.content, str):
-            item = Input(decode(tokenizer, as_tokens([item], tokenizer)[0].ids.tolist()))
-    sha256, cleaned = _hash_and_clean(item, tokenizer)
-    spans = np.array(split(cleaned.text), np.int64).reshape(-1, 2)
-    sentences = [cleaned.text[start:end] for start, end in spans]
-    return SentenceDocument(sha256, str(item.content), sentences, cleaned.original_spans(spans))
+            item = Input(decode(tokenizer, as_tokens([item], tokenizer)[0][0].ids.tolist()))
+    documents: list[SentenceDocument] = []
+    for sha256, given, cleaned in _forms(item, tokenizer):
+        spans = np.array(split(cleaned.text), np.int64).reshape(-1, 2)
+        sentences = [cleaned.text[start:end] for start, end in spans]
+        if boilerplate:
+            kept = [boilerplate.covers([word_ids(sentence)]).mean() < 0.5 for sentence in sentences]
+            sentences, spans = [*compress(sentences, kept)], spans[np.array(kept, bool)]
+        # An encoder makes next to nothing of the kind of quotes, so only new breaks count.
+        if not documents or len(sentences) != len(documents[0].sentences):
+            documents += [SentenceDocument(sha256, given, sentences, cleaned.original_spans(spans))]
+    return documents
 
 
 def _trim(ids: Ids, item: Input, tokenizer: Tokenizer | None, special: set[int]) -> IdsDocument:
@@ -149,35 +162,41 @@ def _trim(ids: Ids, item: Input, tokenizer: Tokenizer | None, special: set[int])
     return IdsDocument(sha256, ids[start:stop], positions, tokenizer)
 
 
-def _hash_and_clean(item: Input, tokenizer: Tokenizer | None) -> tuple[str, CleanText]:
-    """A text's SHA-256, and what is to be scored of it: cleaned, and without its prompt."""
+def _forms(item: Input, tokenizer: Tokenizer | None) -> list[Form]:
+    """What a model may have written: the text, the text repaired, and its file's source."""
     # Half an emoji, as a cut in JavaScript leaves, becomes "?".
-    data = str(item.content).encode(errors="replace")
+    given, origin = str(item.content), item.origin
+    data = given.encode(errors="replace")
     text, prompt = data.decode(), item.prompt or ""
     if not isinstance(prompt, str):
         prompt = tokenizer.decode(list(prompt), skip_special_tokens=True) if tokenizer else ""
     lead = text.startswith("\ufeff")
     start = lead + len(prompt) if text.startswith(prompt, lead) else 0
-    return hashlib.sha256(data).hexdigest(), clean(text, start)
+    sha256 = origin.sha256 if origin else hashlib.sha256(data).hexdigest()
+    forms = [(sha256, given, cleaned := clean(text, start))]
+    if mended := repaired(cleaned):
+        forms.append((sha256, given, mended))
+    if origin and origin.source:
+        forms.append((sha256, origin.source, clean(origin.source)))
+    return forms
 
 
-def _tokenize(texts: list[Input], tokenizer: Tokenizer | None) -> Iterator[TextDocument]:
+def _tokenize(forms: list[Form], tokenizer: Tokenizer | None) -> Iterator[TextDocument]:
     if tokenizer is None:
         raise ValueError(
             "Detecting text needs the generating model's tokenizer: Detector(wm, tokenizer). "
             "Without one, pass token ids."
         )
-    prepared = [_hash_and_clean(item, tokenizer) for item in texts]
-    cuts = [_cuts(cleaned.text) for _, cleaned in prepared]
+    cuts = [_cuts(cleaned.text) for _, _, cleaned in forms]
     encoded = _encode(
         [
-            c.text[a:b]
-            for (_, c), ends in zip(prepared, cuts, strict=True)
+            cleaned.text[a:b]
+            for (_, _, cleaned), ends in zip(forms, cuts, strict=True)
             for a, b in pairwise(ends)
         ],
         tokenizer,
     )
-    for item, (sha256, cleaned), ends in zip(texts, prepared, cuts, strict=True):
+    for (sha256, given, cleaned), ends in zip(forms, cuts, strict=True):
         pieces, parts, n_tokens = [], [], 0
         for start, stop in pairwise(ends):
             pieces.append((start, stop, n_tokens))
@@ -186,7 +205,7 @@ def _tokenize(texts: list[Input], tokenizer: Tokenizer | None) -> Iterator[TextD
             if n_tokens > MAX_LENGTH:
                 raise ValueError(f"A document may have {MAX_LENGTH:,} tokens at most. Split it.")
         ids = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        yield TextDocument(sha256, str(item.content), cleaned, ids, tokenizer, pieces)
+        yield TextDocument(sha256, given, cleaned, ids, tokenizer, pieces)
 
 
 def _cuts(text: str) -> list[int]:

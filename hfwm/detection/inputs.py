@@ -1,6 +1,6 @@
 """Checks what users pass to a detector: text or ids, alone or in batches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -9,7 +9,9 @@ from torch import Tensor
 
 from hfwm.arrays import Ids
 from hfwm.errors import require
+from hfwm.files.reading import Origin, read_document
 from hfwm.limits import MAX_LENGTH, TOO_LONG
+from hfwm.secrecy import HOLDS_KEY, holds_key
 
 # Characters or ids in one pass over a batch, which bounds the memory.
 GROUP_LENGTH = 500_000
@@ -28,6 +30,7 @@ class Input:
     content: str | Ids
     positions: Ids | None = None
     prompt: HashablePrompt = None
+    origin: Origin | None = None
 
 
 def checked_input(item: TextOrIds, prompt: TextOrIds | None = None) -> Input:
@@ -51,6 +54,15 @@ def checked_input(item: TextOrIds, prompt: TextOrIds | None = None) -> Input:
         "Token ids must lie in [0, 2**31). Labels such as -100 need a mask.",
     )
     return _with_prompt(Input(ids), prompt)
+
+
+def file_input(data: bytes, name: str, prompt: TextOrIds | None, keys: Collection[str]) -> Input:
+    """The text of a file, or an error if it holds a key, which a result would display."""
+    if not isinstance(data, bytes | bytearray):
+        raise TypeError("detect_bytes takes a file's bytes. For a path, use detect_file.")
+    text, origin = read_document(bytes(data), name)
+    require(not any(holds_key(part, keys) for part in (text, origin.source or "")), HOLDS_KEY)
+    return _with_prompt(Input(text, origin=origin), prompt)
 
 
 def input_groups(

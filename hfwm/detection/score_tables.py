@@ -8,14 +8,14 @@ the logarithm of that is the score. A poor network costs power, never validity.
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from hfwm.arrays import Codes, Floats, Ids
-from hfwm.detection.statistics import Statistic, Stream, Subset
+from hfwm.detection.statistics import RatioTables, Statistic, Stream, Subset
 from hfwm.stats.tails import lattice_tail
 
 # Scores are rounded to these levels, so that their null distribution is a short, exact table.
@@ -85,8 +85,13 @@ class TabledStatistic(Statistic):
     def values(self, stream: Stream, subset: Subset) -> Floats:
         return self.tables.scores(self.kinds[subset], self.cells(stream, subset))
 
-    def ratios(self, stream: Stream, subset: Subset) -> Floats:
-        return np.exp(self.values(stream, subset)) / self.tables.mean_ratios[self.kinds[subset]]
+    @cached_property
+    def ratio_tables(self) -> RatioTables:
+        ratios = np.exp(LEVELS) / self.tables.mean_ratios[:, None]
+        return RatioTables(self.kinds, ratios, self.tables.pmfs)
+
+    def levels(self, stream: Stream, subset: Subset) -> Ids:
+        return ((self.values(stream, subset) - LEVELS[0]) / STEP).astype(np.int64)
 
     def log_tail(self, total: float, subset: Subset) -> float:
         kinds, counts = np.unique(self.kinds[subset], return_counts=True)

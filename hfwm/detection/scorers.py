@@ -4,16 +4,18 @@ import math
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from hfwm.arrays import Bools, Floats, Ids
+from hfwm.detection.boilerplate import Boilerplate, word_ids
 from hfwm.detection.documents import Document, TokenDocument, as_sentences, as_tokens
 from hfwm.detection.fitted import FittedStatistic, classifier_for, text_network
 from hfwm.detection.inputs import Input
-from hfwm.detection.localization import find_passages
+from hfwm.detection.localization import Method, Search, Window
 from hfwm.detection.reader import Reader, Reading
 from hfwm.detection.replay import ReplayStatistic, reading_network
 from hfwm.detection.selection import REASONS, select
@@ -37,20 +39,35 @@ Scored = list[tuple[Document, Score]]
 
 @dataclass
 class Group:
-    """Inputs that are checked together. Tokenizing and reading cost most, so they are done once."""
+    """Inputs that are checked together. Tokenizing and reading cost most, so they are done once.
+
+    Attributes:
+        method: If given, passages are searched for by this localizer.
+        log_fpr: ln of the p-value at which one watermark's passages are wanted.
+        boilerplate: Wording that is not scored.
+    """
 
     inputs: list[Input]
-    _read: dict[int, tuple[list[TokenDocument], Reading | None]] = field(default_factory=dict)
+    method: Method | None = None
+    log_fpr: float = 0.0
+    boilerplate: Boilerplate | None = None
+    _forms: dict[int, list[list[TokenDocument]]] = field(default_factory=dict)
+    _readings: dict[int, Reading] = field(default_factory=dict)
 
-    def read(
-        self, tokenizer: Tokenizer | None, reader: Reader | None
-    ) -> tuple[list[TokenDocument], Reading | None]:
-        """The inputs as tokens, and what the reader, if there is one, expected at each."""
-        if id(tokenizer) not in self._read:
-            documents = as_tokens(self.inputs, tokenizer)
-            ids, prompts = [d.ids for d in documents], [item.prompt for item in self.inputs]
-            self._read[id(tokenizer)] = documents, reader.read(ids, prompts) if reader else None
-        return self._read[id(tokenizer)]
+    def forms(self, tokenizer: Tokenizer | None) -> list[list[TokenDocument]]:
+        """The forms of each input, as tokens."""
+        if id(tokenizer) not in self._forms:
+            self._forms[id(tokenizer)] = as_tokens(self.inputs, tokenizer)
+        return self._forms[id(tokenizer)]
+
+    def reading(self, tokenizer: Tokenizer | None, reader: Reader) -> Reading:
+        """What the reader expected at each token of all those."""
+        if id(tokenizer) not in self._readings:
+            pairs = list(zip(self.inputs, self.forms(tokenizer), strict=True))
+            ids = [document.ids for _, forms in pairs for document in forms]
+            prompts = [item.prompt for item, forms in pairs for _ in forms]
+            self._readings[id(tokenizer)] = reader.read(ids, prompts)
+        return self._readings[id(tokenizer)]
 
 
 class SentenceScorer:
@@ -62,21 +79,23 @@ class SentenceScorer:
         self.versions = {"sentence-transformers": version("sentence-transformers")}
 
     def score(self, group: Group) -> Scored:
-        """Score each text as a whole."""
-        documents = [as_sentences(item, self.tokenizer) for item in group.inputs]
-        scores = self.scheme.score_batch([document.sentences for document in documents])
-        return list(zip(documents, scores, strict=True))
+        """Score each text as a whole. A sentence mark is too faint to search for."""
+        forms = [as_sentences(item, self.tokenizer, group.boilerplate) for item in group.inputs]
+        scores = iter(self.scheme.score_batch([d.sentences for each in forms for d in each]))
+        return [_best_form([(document, next(scores)) for document in each]) for each in forms]
 
-    def locate(self, group: Group, method: str, log_fpr: float) -> Scored:
-        """Refuse to search for passages."""
-        raise ValueError("A sentence mark is too faint to search for. Use detect on a passage.")
+    def wording(self, group: Group) -> list[list[Ids]]:
+        """The words of each sentence of each input."""
+        forms = (as_sentences(item, self.tokenizer) for item in group.inputs)
+        return [[word_ids(s) for document in each for s in document.sentences] for each in forms]
 
 
 class Variant(NamedTuple):
     """One way to read a document: which of its tokens to leave out."""
 
     document: int
-    skipped: Bools
+    skipped: Bools | None
+    log_cost: float = 0.0  # ln of the number of ways
 
 
 class TokenScorer:
@@ -101,43 +120,45 @@ class TokenScorer:
             self.versions["replay_score"] = reading_network().version
 
     def score(self, group: Group) -> Scored:
-        """Score each text as a whole."""
-        documents, reading = group.read(self.tokenizer, self.reader)
-        texts = [document.ids for document in documents]
-        if self.spans is None:
-            scores = self.score_statistic(
-                self.statistic(texts, None, reading, self.scheme.max_marked)
+        """Score each text as a whole, and search it for passages if the group says how."""
+        forms = group.forms(self.tokenizer)
+        texts = [document.ids for each in forms for document in each]
+        reading = group.reading(self.tokenizer, self.reader) if self.reader else None
+        variants, starts = _variants(self.spans, texts), [0, *accumulate(map(len, texts))]
+
+        def statistic_of(windows: list[Window], limit: int | None = None) -> Statistic:
+            parts = [(variants[number], part) for number, part in windows]
+            skipped = [v.skipped[part] for v, part in parts if v.skipped is not None]
+            places = (
+                starts[v.document] + np.arange(*part.indices(len(texts[v.document])))
+                for v, part in parts
             )
-            return list(zip(documents, scores, strict=True))
+            return self.statistic(
+                [texts[v.document][part] for v, part in parts],
+                np.concatenate(skipped) if skipped else None,
+                reading and reading[np.concatenate([*places])],
+                limit,
+                group.boilerplate,
+            )
 
-        variants = _variants(self.spans, texts)
-        if reading is not None:
-            places = np.split(np.arange(len(reading.entropy)), np.cumsum([*map(len, texts)]))
-            reading = reading[np.concatenate([places[v.document] for v in variants])]
-        skipped = np.concatenate([v.skipped for v in variants])
-        statistic = self.statistic([texts[v.document] for v in variants], skipped, reading)
-        rivals: list[list[Score]] = [[] for _ in documents]
-        for variant, score in zip(variants, self.score_statistic(statistic), strict=True):
-            rivals[variant.document].append(score)
-        return list(zip(documents, map(_best_of, rivals), strict=True))
+        whole = statistic_of(
+            [(n, slice(None)) for n in range(len(variants))], self.scheme.max_marked
+        )
+        scores = self.score_statistic(whole)
+        if group.method:
+            Search(scores, self.streams, group.method, group.log_fpr).run(whole, statistic_of)
 
-    def locate(self, group: Group, method: str, log_fpr: float) -> Scored:
-        """Search the only text for marked passages. The score's p-value covers the search."""
-        [document], reading = group.read(self.tokenizer, self.reader)
-        ids, skipped = document.ids, self.skipped([document.ids])
+        best: dict[int, Score] = {}
+        for variant, score in zip(variants, scores, strict=True):
+            score.pay(variant.log_cost)
+            if score.log_p < best.setdefault(variant.document, score).log_p:
+                best[variant.document] = score
+        in_order = iter(best.values())
+        return [_best_form([(document, next(in_order)) for document in each]) for each in forms]
 
-        def of_window(window: slice) -> Statistic:
-            part = None if skipped is None else skipped[window]
-            return self.statistic([ids[window]], part, reading and reading[window])
-
-        whole = of_window(slice(None))
-        [score] = self.score_statistic(whole, with_p_values=False)
-        if score.n_scored:
-            found = find_passages(whole, of_window, self.streams, method, log_fpr)
-            score.log_p, score.passages = found
-        if score.passages:
-            score.payload = min(score.passages, key=lambda passage: passage.log_p).payload
-        return [(document, score)]
+    def wording(self, group: Group) -> list[list[Ids]]:
+        """The tokens of each form of each input."""
+        return [[document.ids for document in each] for each in group.forms(self.tokenizer)]
 
     def skipped(self, texts: list[Ids]) -> Bools | None:
         """[all tokens], true in the spans of `skip_between` that open and close in their text."""
@@ -151,13 +172,17 @@ class TokenScorer:
         skipped: Bools | None,
         reading: Reading | None,
         limit: int | None = None,
+        boilerplate: Boilerplate | None = None,
     ) -> Statistic:
         """Pick the tokens that count, and fix how each is scored. The key plays no part yet."""
         scheme, test = self.scheme, self.test
         entropy = None if reading is None else reading.entropy
         # Under replay, two tokens after one context would share their rivals' PRF values.
         once = test == "replay"
-        selection = select(scheme, texts, skipped, entropy, each_context_once=once, limit=limit)
+        shared = boilerplate.covers(texts) if boilerplate else None
+        selection = select(
+            scheme, texts, skipped, entropy, each_context_once=once, limit=limit, shared=shared
+        )
         if test == "entropy" and entropy is not None:
             return EntropyStatistic(scheme, selection, entropy[selection.places])
         if test == "plain" or not isinstance(scheme, RaceScheme):
@@ -169,7 +194,7 @@ class TokenScorer:
         surprise = classifier_for(self.tokenizer).surprise(selection) if self.tokenizer else None
         return ReplayStatistic(scheme, selection, reading, surprise)
 
-    def score_statistic(self, statistic: Statistic, with_p_values: bool = True) -> list[Score]:
+    def score_statistic(self, statistic: Statistic) -> list[Score]:
         """Look at the PRF values, in every stream, and add up each text's scores."""
         selection, bounds = statistic.selection, statistic.selection.bounds
         counts = np.diff(bounds)
@@ -182,7 +207,7 @@ class TokenScorer:
         terms = values, statistic.means, statistic.variances
         totals, means, variances = map(selection.sum_by_text, terms)
         log_p: Floats = np.zeros(len(counts))
-        if with_p_values and (some := counts > 0).any():
+        if (some := counts > 0).any():
             log_p[some] = statistic.log_tails(totals[some], bounds[:-1][some], bounds[1:][some])
             log_p += 0 if self.streams is None else math.log(len(self.streams))
 
@@ -195,7 +220,7 @@ class TokenScorer:
             run = slice(bounds[at], bounds[at + 1])
             score.units = UnitScores(codes, REASONS, *[term[run].copy() for term in terms])
             score.best_log_p = -math.inf if score.n_scored >= self.scheme.min_scored else 0.0
-            score.payload = payload_of(streams[at])
+            score.stream, score.payload = streams[at], payload_of(streams[at])
         return scores
 
     def _choose_test(self, test: str | None) -> str:
@@ -217,21 +242,27 @@ class TokenScorer:
         return test or possible[-1]
 
 
-def _variants(spans: Spans, texts: list[Ids]) -> list[Variant]:
+def _variants(spans: Spans | None, texts: list[Ids]) -> list[Variant]:
     """A closer without an opener may end a span that the prompt opened, or may be a stray one."""
+    if spans is None:
+        return [Variant(index, None) for index in range(len(texts))]
     variants = []
     for index, ids in enumerate(texts):
         closed, maybe_skipped = spans.closed(torch.from_numpy(ids))
-        variants.append(Variant(index, closed.numpy()))
+        ways = [closed.numpy()]
         if maybe_skipped:
-            variants.append(Variant(index, closed.numpy() | (np.arange(len(ids)) < maybe_skipped)))
+            ways.append(closed.numpy() | (np.arange(len(ids)) < maybe_skipped))
+        variants += [Variant(index, skipped, math.log(len(ways))) for skipped in ways]
     return variants
 
 
-def _best_of(scores: list[Score]) -> Score:
-    best = min(scores, key=lambda score: score.log_p)
-    best.log_p += math.log(len(scores))
-    return best
+def _best_form(forms: Scored) -> tuple[Document, Score]:
+    """The first form has twice the share of the false-positive rate that each other one has."""
+    if len(forms) == 1:
+        return forms[0]
+    for number, (_, score) in enumerate(forms):
+        score.pay(math.log((len(forms) + 1) / (1 if number else 2)))
+    return min(forms, key=lambda form: min(form[1].log_p, 0))
 
 
 @cache

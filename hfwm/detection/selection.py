@@ -13,8 +13,8 @@ from hfwm.arrays import Bools, Codes, Floats, Ids, compiled
 from hfwm.schemes.token_scheme import TokenScheme
 
 # Why a token does not count. The first is for those that do.
-REASONS = (None, "context", "repeat", "skipped", "certain", "limit")
-COUNTED, CONTEXT, REPEAT, SKIPPED, CERTAIN, LIMIT = range(len(REASONS))
+REASONS = (None, "context", "repeat", "skipped", "certain", "limit", "boilerplate")
+COUNTED, CONTEXT, REPEAT, SKIPPED, CERTAIN, LIMIT, BOILERPLATE = range(len(REASONS))
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Selection:
         ends, codes = np.array([0, len(tokens)]), np.zeros(len(tokens), np.uint8)
         return cls(tokens[:, 0], codes, ends, ends, np.arange(len(tokens)), contexts, tokens)
 
+    def count_reasons(self) -> Ids:
+        """[texts, reasons], how many tokens of each text have each of the `REASONS`."""
+        return _count_reasons(self.reason_codes, self.starts, len(REASONS))
+
     def sum_by_text(self, values: Floats) -> Floats:
         """[counted] values -> [texts] sums."""
         starts = self.bounds[:-1]
@@ -51,6 +55,7 @@ def select(
     *,
     each_context_once: bool = False,
     limit: int | None = None,
+    shared: Bools | None = None,
 ) -> Selection:
     """Find the tokens whose PRF values are independent, and that the scheme can have marked.
 
@@ -61,6 +66,7 @@ def select(
         entropy: [all tokens], a reader's, for a scheme that marks only uncertain steps.
         each_context_once: Count one token after a context, even if the scheme allows several.
         limit: Count no more tokens than this in a text.
+        shared: [all tokens], true in boilerplate.
     """
     width = scheme.context_width
     starts = np.cumsum([0, *map(len, texts)])
@@ -70,6 +76,8 @@ def select(
     codes = np.zeros(len(ids), np.uint8)
     if entropy is not None and scheme.min_entropy is not None:
         codes[entropy <= scheme.min_entropy] = CERTAIN
+    if shared is not None:
+        codes[shared] = BOILERPLATE
     if skipped is not None:
         codes[skipped] = SKIPPED
 
@@ -152,3 +160,12 @@ def _repeat_lengths(ids: Ids, starts: Ids, codes: Codes, width: int) -> Ids:
                 if codes[place] != SKIPPED and not _add(seen, signatures[place]):
                     lengths[place] = length
     return lengths
+
+
+@compiled
+def _count_reasons(codes: Codes, starts: Ids, n_reasons: int) -> Ids:
+    counts = np.zeros((len(starts) - 1, n_reasons), np.int64)
+    for text in range(len(counts)):
+        for code in codes[starts[text] : starts[text + 1]]:
+            counts[text, code] += 1
+    return counts

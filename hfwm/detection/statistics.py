@@ -1,8 +1,9 @@
 """What the tests of token watermarks share, and the two that work for every scheme."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,12 +11,20 @@ from hfwm.arrays import Floats, Ids
 from hfwm.detection.selection import Selection
 from hfwm.prf.streams import with_streams
 from hfwm.schemes.token_scheme import TokenScheme
-from hfwm.stats.laws import WEIGHT_STEP
+from hfwm.stats.laws import WEIGHT_STEP, NullDistribution
 
 # Some of a selection's counted tokens.
 Subset: TypeAlias = slice | Ids
 # Which PRF values to look at: one stream, one for each token, or None for a scheme without any.
 Stream: TypeAlias = int | Ids | None
+
+
+class RatioTables(NamedTuple):
+    """For the search: how much likelier each level of a token's score is if the token is marked."""
+
+    kinds: Ids  # [counted], each token's row
+    ratios: Floats  # [kinds, levels], with a mean of 1 in each row
+    pmfs: Floats  # [kinds, levels], over a random key
 
 
 class Statistic(ABC):
@@ -41,13 +50,23 @@ class Statistic(ABC):
     def values(self, stream: Stream, subset: Subset) -> Floats:
         """Each token's score under the key."""
 
+    @property
     @abstractmethod
-    def ratios(self, stream: Stream, subset: Subset) -> Floats:
-        """How much likelier each token's PRF values are if it is marked. The mean is 1."""
+    def ratio_tables(self) -> RatioTables:
+        """The ratios that each token can have."""
+
+    @abstractmethod
+    def levels(self, stream: Stream, subset: Subset) -> Ids:
+        """Each token's column in those tables under the key."""
 
     @abstractmethod
     def log_tail(self, total: float, subset: Subset) -> float:
         """ln of the chance that these tokens' scores reach this total. There is at least one."""
+
+    def ratios(self, stream: Stream, subset: Subset) -> Floats:
+        """How much likelier each token's score is if it is marked. The mean is 1."""
+        kinds, ratios, _ = self.ratio_tables
+        return ratios.ravel().take(kinds[subset] * ratios.shape[1] + self.levels(stream, subset))
 
     def log_tails(self, totals: Floats, starts: Ids, stops: Ids) -> Floats:
         """`log_tail` for several runs of tokens."""
@@ -81,8 +100,13 @@ class PlainStatistic(Statistic):
     def values(self, stream: Stream, subset: Subset) -> Floats:
         return np.asarray(self.scheme.evidence(*self.prf_inputs(stream, subset))[:, 0], float)
 
-    def ratios(self, stream: Stream, subset: Subset) -> Floats:
-        return self.scheme.ratio(*self.prf_inputs(stream, subset))[:, 0]
+    @cached_property
+    def ratio_tables(self) -> RatioTables:
+        _, pmf, ratios = _levels(self.null)
+        return RatioTables(np.zeros(len(self.means), np.int64), ratios[None], pmf[None])
+
+    def levels(self, stream: Stream, subset: Subset) -> Ids:
+        return np.searchsorted(_levels(self.null)[0][1:], self.values(stream, subset), "right")
 
     def log_tail(self, total: float, subset: Subset) -> float:
         count = len(self.means[subset])
@@ -110,10 +134,23 @@ class EntropyStatistic(Statistic):
     def values(self, stream: Stream, subset: Subset) -> Floats:
         return self.weights[subset] * self.plain.values(stream, subset)
 
-    def ratios(self, stream: Stream, subset: Subset) -> Floats:
+    @cached_property
+    def ratio_tables(self) -> RatioTables:
         # A token that was certain can carry no mark, and one of two nats nearly always does.
-        share = np.clip(0.4 * self.entropy[subset], 0.02, 0.9)
-        return 1 + share * (self.plain.ratios(stream, subset) - 1)
+        shares = np.linspace(0.02, 0.9, 23)
+        kinds = np.searchsorted(shares[:-1], 0.4 * self.entropy)
+        _, ratios, pmf = self.plain.ratio_tables
+        return RatioTables(kinds, 1 + shares[:, None] * (ratios - 1), pmf.repeat(len(shares), 0))
+
+    def levels(self, stream: Stream, subset: Subset) -> Ids:
+        return self.plain.levels(stream, subset)
 
     def log_tail(self, total: float, subset: Subset) -> float:
         return self.plain.null.weighted_log_tail(total, self.weights[subset])
+
+
+@lru_cache(maxsize=16)
+def _levels(null: NullDistribution) -> tuple[Floats, Floats, Floats]:
+    """The lower edge, the chance and the ratio of each level of the evidence."""
+    edges, pmf = null.levels()
+    return edges, pmf, null.ratio(edges) / (pmf @ null.ratio(edges))

@@ -20,11 +20,9 @@ def best_streams(statistic: Statistic, streams: Ids) -> tuple[Ids, Floats]:
     """Each text's best stream, and the scores of the counted tokens under those."""
     selection = statistic.selection
     counts = np.diff(selection.bounds)
-    runs = map(slice, selection.bounds[:-1], selection.bounds[1:])
-    candidates = np.broadcast_to(streams, (len(counts), len(streams)))
-    if len(streams) > FEW_STREAMS:
-        candidates = np.array([shortlist(statistic, run, streams) for run in runs])
-
+    candidates = shortlists(
+        statistic, [*map(slice, selection.bounds[:-1], selection.bounds[1:])], streams
+    )
     best, highest = np.zeros(len(counts), np.int64), np.full(len(counts), -np.inf)
     best_values = np.zeros(len(selection.places))
     for of_each_text in candidates.T:
@@ -34,6 +32,13 @@ def best_streams(statistic: Statistic, streams: Ids) -> tuple[Ids, Floats]:
         best[is_better], highest[is_better] = of_each_text[is_better], totals[is_better]
         np.copyto(best_values, values, where=np.repeat(is_better, counts))
     return best, best_values
+
+
+def shortlists(statistic: Statistic, runs: list[slice], streams: Ids) -> Ids:
+    """[runs, few], the streams that are worth scoring on every token of each run."""
+    if len(streams) <= FEW_STREAMS:
+        return np.broadcast_to(streams, (len(runs), len(streams)))
+    return np.array([shortlist(statistic, run, streams) for run in runs])
 
 
 def shortlist(statistic: Statistic, run: slice, streams: Ids) -> Ids:

@@ -2,16 +2,17 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, cast
 
 import numpy as np
 
+from hfwm.detection.documents import Document
 from hfwm.errors import require
 from hfwm.loading import Tokenizer
-from hfwm.results.detection import CheckedText, Detection, Region, Verdict
-from hfwm.results.score import Score
+from hfwm.results.detection import CheckedText, Detection, Match, Region, Verdict
+from hfwm.results.score import Doubt, Score
 from hfwm.schemes.watermark import Watermark
 from hfwm.version import __version__
 from hfwm.vocabulary import vocabulary_fingerprint
@@ -66,6 +67,38 @@ def checked_fpr(fpr: float) -> float:
     return float(fpr)
 
 
+def best_detection(
+    setups: Sequence[Setup],
+    findings: Sequence[tuple[Document, Score]],
+    localizer: str | None,
+    is_partly_unread: bool = False,
+) -> Detection:
+    """The result of the watermark that fits a text best, with every other one that matches."""
+    results = [
+        build_detection(setup, score, document.sha256, document, localizer)
+        for setup, (document, score) in zip(setups, findings, strict=True)
+    ]
+    best = results[0]
+    if len(results) > 1:
+        order = sorted(
+            range(len(results)),
+            key=lambda at: (min(findings[at][1].log_p, 0), -results[at].z_score),
+        )
+        # Offsets into a file's source are not offsets into its text.
+        best = results[order[0]]
+        matches = [
+            match if results[at].text == best.text else replace(match, regions=())
+            for at in order
+            for match in results[at].matches
+        ]
+        best = replace(best, matches=tuple(matches))
+    # "Not detected" has to hold of every watermark, and of the whole file.
+    doubts = ["partly_unread" if is_partly_unread else None, *(r.doubt for r in (best, *results))]
+    if not best.is_watermarked and (doubt := next(filter(None, doubts), None)) != best.doubt:
+        return replace(best, verdict="inconclusive", doubt=cast(Doubt, doubt))
+    return best
+
+
 def build_detection(
     setup: Setup,
     score: Score,
@@ -79,12 +112,14 @@ def build_detection(
         # Any of the watermarks might have come out best. This bound holds however alike they are.
         return min(0.0, log_p + math.log(setup.n_watermarks)) / math.log(10)
 
-    log10_p = corrected_log10(score.log_p)
+    log10_p, wm = corrected_log10(score.log_p), setup.watermark
     is_flagged = 10**log10_p <= setup.fpr
     verdict: Verdict = "watermarked"
+    doubt: Doubt | None = None
     if not is_flagged:
         could_be_flagged = 10 ** corrected_log10(score.best_log_p) <= setup.fpr
-        verdict = "not_detected" if could_be_flagged else "inconclusive"
+        doubt = score.doubt or (None if could_be_flagged else "too_short")
+        verdict = "inconclusive" if doubt else "not_detected"
 
     regions: tuple[Region, ...] = ()
     if is_flagged and score.passages and checked:
@@ -95,6 +130,9 @@ def build_detection(
                 score.passages, spans[::2, 0].tolist(), spans[1::2, 1].tolist(), strict=True
             )
         )
+    matches: tuple[Match, ...] = ()
+    if is_flagged:
+        matches = (Match(setup.index, wm.name, wm.fingerprint, log10_p, score.payload, regions),)
 
     return Detection(
         verdict=verdict,
@@ -106,15 +144,17 @@ def build_detection(
         test=setup.test,
         fpr=setup.fpr,
         regions=regions,
-        localizer=localizer,
+        localizer=localizer if wm.unit == "token" else None,
+        doubt=doubt,
+        matches=matches,
         watermark_index=setup.index,
         caveat=setup.caveat,
         text_sha256=text_sha256,
-        unit=setup.watermark.unit,
+        unit=wm.unit,
         # Unmarked text has a best payload too, which must name nobody.
         payload=score.payload if is_flagged else None,
-        scheme=setup.watermark.name,
-        key_fingerprint=setup.watermark.fingerprint,
+        scheme=wm.name,
+        key_fingerprint=wm.fingerprint,
         _provenance_json=setup.provenance_json,
         _unit_scores=score.units,
         _checked=checked if score.units else None,

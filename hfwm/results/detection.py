@@ -1,14 +1,16 @@
 """The one result type, for every scheme and test."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal, Protocol, Self
+from typing import Literal, Protocol, Self, TypeVar
 
 import numpy as np
 
 from hfwm.arrays import Ids
-from hfwm.results.score import UnitScores
+from hfwm.results.explanation import DOUBTS, NOT_DETECTED, WATERMARKED
+from hfwm.results.score import Doubt, UnitScores
 from hfwm.results.shading import evidence_curve, shaded_text
 from hfwm.results.units import SHADE_NAMES, Unit, build_units
 from hfwm.results.viewable import Viewable
@@ -31,7 +33,7 @@ class CheckedText(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """A marked passage that `Detector.locate` found.
+    """A marked passage that a search found.
 
     Attributes:
         start: Where it begins, in characters of the text or in positions of the ids.
@@ -46,6 +48,21 @@ class Region:
     payload: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Match:
+    """One of a detector's watermarks that a text carries. `Detection` explains the fields."""
+
+    watermark_index: int
+    scheme: str
+    key_fingerprint: str
+    log10_p: float
+    payload: int | None
+    regions: tuple[Region, ...]
+
+
+Part = TypeVar("Part", Region, Match)
+
+
 @dataclass(frozen=True, repr=False)
 class Detection(Viewable):
     """The detector's answer for one text. It is true if the text is watermarked.
@@ -54,7 +71,9 @@ class Detection(Viewable):
 
     Attributes:
         verdict: "watermarked" if `p_value <= fpr`. Otherwise "not_detected", or "inconclusive"
-            where too little of the text counted for that to mean much.
+            where a mark might well not have shown.
+        doubt: Why it is inconclusive: "too_short", "too_predictable", "mostly_skipped" or
+            "partly_unread". `explanation` has the same in words.
         p_value: The chance, over a random key, that text written independently of the key scores
             as high. It covers every search that was made: watermarks, voices, payloads, passages.
         log10_p: The same as a logarithm, which never underflows to 0.
@@ -66,11 +85,12 @@ class Detection(Viewable):
         fpr: The false-positive rate at which a text is called watermarked.
         payload: The number that the mark carries. None unless the text is flagged, under a
             watermark that has `payload_bits`.
-        regions: The marked passages, from `locate`.
-        localizer: The method by which `locate` searched.
+        regions: The marked passages, from `locate` or `detect_file`.
+        localizer: The method by which they were searched for.
         scheme: The name of the scheme that the result is about.
         key_fingerprint: Names its key.
         watermark_index: Its place among the detector's watermarks.
+        matches: Every watermark that flags the text, with its own passages, the best one first.
         caveat: Anything that limits what the result says.
         text_sha256: A hash of the input, to tie a stored result to it.
 
@@ -100,6 +120,8 @@ class Detection(Viewable):
     key_fingerprint: str
     # As text, so that the results of one detector share nothing that could be changed.
     _provenance_json: str
+    doubt: Doubt | None = None
+    matches: tuple[Match, ...] = ()
     _unit_scores: UnitScores | None = field(default=None, compare=False)
     _checked: CheckedText | None = field(default=None, compare=False)
 
@@ -107,6 +129,13 @@ class Detection(Viewable):
     def is_watermarked(self) -> bool:
         """Whether the verdict is "watermarked"."""
         return self.verdict == "watermarked"
+
+    @property
+    def explanation(self) -> str:
+        """The verdict in plain words for an outsider, with no score, passage or payload."""
+        if self.verdict == "inconclusive":
+            return DOUBTS[self.doubt or "too_short"][1]
+        return WATERMARKED if self.is_watermarked else NOT_DETECTED
 
     @cached_property
     def provenance(self) -> dict[str, Json]:
@@ -142,6 +171,10 @@ class Detection(Viewable):
         """Return the fields and the provenance, ready for JSON. It holds no text, units or key."""
         result = {name: getattr(self, name) for name in _PUBLIC_FIELDS}
         result["regions"] = [asdict(region) for region in self.regions]
+        result["matches"] = [
+            asdict(match) | {"regions": [*map(asdict, match.regions)]} for match in self.matches
+        ]
+        result["explanation"] = self.explanation
         return {"is_watermarked": self.is_watermarked} | result | json.loads(self._provenance_json)
 
     def export(self, *, reveal: bool = False) -> dict[str, Json]:
@@ -150,12 +183,12 @@ class Detection(Viewable):
         Args:
             reveal: Include exact scores and each unit's evidence, which are as secret as the key.
         """
-        result, names = self.to_dict(), ["start", "end", "counted", "reason", "shade"]
+        result = (self if reveal else self._rounded_parts()).to_dict()
+        names = ["start", "end", "counted", "reason", "shade"]
         if reveal:
             names += ["evidence", "z_score", "running_z"]
         else:
             result |= self._rounded()
-            result["regions"] = [asdict(region) for region in self._rounded_regions()]
         if self.has_units:
             result["text"] = self.text if isinstance(self.text, str) else [*self.text]
             result["units"] = [{name: getattr(unit, name) for name in names} for unit in self.units]
@@ -177,8 +210,9 @@ class Detection(Viewable):
         figures = {name: round(getattr(self, name), 1) for name in ("log10_p", "score", "z_score")}
         return {"p_value": float(f"{self.p_value:.2g}"), **figures}
 
-    def _rounded_regions(self) -> tuple[Region, ...]:
-        return tuple(replace(region, log10_p=round(region.log10_p, 1)) for region in self.regions)
+    def _rounded_parts(self) -> Self:
+        matches = [replace(match, regions=_rounded(match.regions)) for match in self.matches]
+        return replace(self, regions=_rounded(self.regions), matches=_rounded(matches))
 
     def __bool__(self) -> bool:
         return self.is_watermarked
@@ -188,7 +222,7 @@ class Detection(Viewable):
         shown: dict[str, object] = {"verdict": self.verdict, **self._rounded()}
         shown |= {"n_scored": self.n_scored, "test": self.test, "fpr": self.fpr}
         shown |= {} if self.payload is None else {"payload": self.payload}
-        shown["regions"] = self._rounded_regions()
+        shown["regions"] = _rounded(self.regions)
         return f"Detection({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     def __getstate__(self) -> dict[str, object]:
@@ -196,6 +230,10 @@ class Detection(Viewable):
 
     def __deepcopy__(self, memo: object) -> Self:
         return replace(self)
+
+
+def _rounded(parts: Iterable[Part]) -> tuple[Part, ...]:
+    return tuple(replace(part, log10_p=round(part.log10_p, 1)) for part in parts)
 
 
 _PUBLIC_FIELDS = tuple(f.name for f in fields(Detection) if not f.name.startswith("_"))

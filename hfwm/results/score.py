@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from hfwm.arrays import Codes, Floats
 from hfwm.stats.laws import NullDistribution
+
+# Why a text that is not flagged is "inconclusive".
+Doubt = Literal["too_short", "too_predictable", "mostly_skipped", "partly_unread"]
 
 
 class Passage(NamedTuple):
@@ -60,6 +63,8 @@ class Score:
         units: The evidence of each token or sentence.
         passages: What a search for marked passages found.
         payload: The payload that fits the text best.
+        stream: The voice and payload that fit the whole text best.
+        doubt: Why a mark might not have shown, if `best_log_p` does not say so already.
 
     Example:
         >>> from hfwm.stats.laws import Binomial
@@ -76,6 +81,14 @@ class Score:
     units: UnitScores | None = None
     passages: Sequence[Passage] = field(default=(), repr=False)
     payload: int | None = None
+    stream: int | None = field(default=None, repr=False)
+    doubt: Doubt | None = None
+
+    def pay(self, log_cost: float) -> None:
+        """Multiply the p-values by the factor that a further search costs, given as its ln."""
+        self.log_p += log_cost
+        if self.passages:
+            self.passages = [p._replace(log_p=p.log_p + log_cost) for p in self.passages]
 
     @classmethod
     def from_evidence(

@@ -18,6 +18,7 @@ WHY_NOT_SCORED = {
     "skipped": "inside a span that is never marked",
     "certain": "the model had next to no choice here",
     "limit": "past the last token that the generating system marks",
+    "boilerplate": "wording that unmarked texts have too",
     "first": "the first sentence only seeds the next",
     "same cluster": "it stays in the cluster of the one before",
 }

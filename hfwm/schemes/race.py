@@ -20,9 +20,6 @@ from hfwm.sampling.candidates import row_chunks
 from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.stats.laws import Exponential
 
-# How likely a chat model's tokens are when it has a choice, and how often: (probability, weight).
-TYPICAL_SPREAD = ((0.9, 0.18), (0.7, 0.22), (0.5, 0.22), (0.3, 0.18), (0.15, 0.13), (0.05, 0.07))
-
 
 def gumbel_noise(uniforms: Tensor) -> Tensor:
     """-ln of each clock. The largest of logit + noise is then the first to finish."""
@@ -95,11 +92,3 @@ class RaceScheme(TokenScheme, abstract=True):
     @property
     def null(self) -> Exponential:
         return Exponential(self.shares)
-
-    def ratio(self, contexts: Ids, tokens: Ids) -> Floats:
-        ratio = np.zeros(tokens.shape)
-        for share, u in zip(self.shares, self.prf_values(contexts, tokens), strict=True):
-            for p, weight in TYPICAL_SPREAD:
-                # The density of u for a token of probability p that won its race.
-                ratio += share * weight / p * u ** (1 / p - 1)
-        return ratio

@@ -145,13 +145,6 @@ class TokenScheme(TokenRoutes, Watermark, abstract=True):
         """[n, any], what makes a token a repeat. The detector counts each identity once."""
         return contexts
 
-    def ratio(self, contexts: Ids, tokens: Ids) -> Floats:
-        """[n, 1], for `locate`: how much likelier each token's PRF values are if it is marked.
-
-        Its mean over a random key must be 1.
-        """
-        return self.null.ratio(self.evidence(contexts, tokens))
-
     def prf_values(self, contexts: Ids, tokens: Ids) -> list[Floats]:
         """For each key, the [n, candidates] uniform PRF values, if the scheme works with such."""
         return []

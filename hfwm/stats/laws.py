@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from hfwm.arrays import Floats, Ids
 from hfwm.stats import tails
@@ -39,6 +40,10 @@ class NullDistribution(ABC):
     @abstractmethod
     def weighted_log_tail(self, score: float, weights: Floats) -> float:
         """The same for one text, with each term multiplied by its weight."""
+
+    @abstractmethod
+    def levels(self) -> tuple[Floats, Floats]:
+        """The lower edges of some ranges that hold all the evidence, and each range's chance."""
 
     def ratio(self, evidence: Floats) -> Floats:
         """How much likelier the evidence is under a shift upward than by chance. Its mean is 1."""
@@ -85,6 +90,14 @@ class Exponential(NullDistribution):
         scales, once = np.outer(weights, self.shares).ravel(), np.ones(1, np.int64)
         return float(tails.exponential_mixture_tail(np.array([score]), once, scales)[0])
 
+    def levels(self) -> tuple[Floats, Floats]:
+        # The evidence is the time that it takes to pass through one stage for each share.
+        rates = 1 / np.array([share for share in self.shares if share])
+        edges = np.arange(48) / 4 * max(self.shares)
+        stages = np.diag(-rates) + np.diag(rates[:-1], 1)
+        beyond = linalg.expm(edges[:, None, None] * stages)[:, 0].sum(1)
+        return edges, -np.diff(beyond, append=0)
+
     def _bounded(self, t: Floats) -> Floats:
         # The cumulant function is infinite from 1 / share on.
         return t / (1 + t * max(self.shares))
@@ -123,6 +136,11 @@ class Binomial(NullDistribution):
 
     def log_tail(self, scores: Floats, counts: Ids) -> Floats:
         return tails.binomial_tail(scores, counts * self.trials, self.chance)
+
+    def levels(self) -> tuple[Floats, Floats]:
+        hits = np.arange(self.trials + 1.0)
+        at_least = np.exp(tails.binomial_tail(hits, np.full(len(hits), self.trials), self.chance))
+        return hits, -np.diff(at_least, append=0)
 
     def weighted_log_tail(self, score: float, weights: Floats) -> float:
         steps, counts = np.unique(np.rint(weights / WEIGHT_STEP).astype(int), return_counts=True)

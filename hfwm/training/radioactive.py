@@ -66,7 +66,7 @@ def radioactivity(
 
     parts, digest = [], hashlib.sha256()
     for inputs in input_groups(texts, None, prompts):
-        documents = as_tokens(inputs, tokenizer)
+        documents = [forms[0] for forms in as_tokens(inputs, tokenizer)]
         digest.update("".join(document.sha256 for document in documents).encode())
         parts += _contexts_and_predictions(scorer, reader, inputs, [d.ids for d in documents])
     contexts, predictions = map(np.concatenate, zip(*parts, strict=True))

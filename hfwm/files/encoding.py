@@ -1,0 +1,33 @@
+"""Turns bytes into text. No other module knows an input's encoding."""
+
+from charset_normalizer import from_bytes
+
+# Among all the encodings that it knows, it often takes Windows-1252 for a rarer one.
+USUAL_ENCODINGS = [
+    *("utf_16", "utf_16_le", "utf_16_be", "utf_32"),
+    *("cp1252", "cp1251", "cp1256", "gb18030", "big5", "cp932", "cp949"),
+]
+NOT_TEXT = "a binary file, or text in an unusual encoding. Save it as UTF-8 text, Word or PDF."
+
+
+def encoding_of(data: bytes) -> str:
+    """Name the encoding of a file, or of its first bytes.
+
+    Raises:
+        ValueError: If it is no text in a usual encoding.
+    """
+    # Asked about UTF-8, the library takes tables drawn in lines, or look-alike letters, for CJK.
+    text = data.decode(errors="replace")
+    n_damaged = text.count("\ufffd")
+    n_sound = len(text) - len(text.encode("ascii", "ignore")) - n_damaged
+    if "\0" not in text and (n_damaged <= n_sound / 2 or text.encode() == data):
+        return "utf-8"
+    match = from_bytes(data, cp_isolation=USUAL_ENCODINGS).best()
+    if match is None or "\0" in str(match):
+        raise ValueError(NOT_TEXT)
+    return match.encoding
+
+
+def decode(data: bytes) -> str:
+    """Return the text exactly as it was saved, line ends and all. See `encoding_of`."""
+    return data.decode(encoding_of(data), "replace")

@@ -1,0 +1,99 @@
+"""Gets the text out of each format."""
+
+import email
+import io
+import json
+import mimetypes
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from email.message import Message
+from typing import cast
+
+from python_calamine import CalamineWorkbook
+
+from hfwm.files.encoding import decode
+from hfwm.files.formats import Format, UnreadableError, format_of_file
+from hfwm.files.markup import html_as_markdown, word_as_markdown
+from hfwm.files.pdf import pdf_as_markdown
+from hfwm.limits import MAX_LENGTH, MAX_NESTING, TOO_LONG
+
+# Unlike a parser, this also reads JSON Lines, and a response that was cut off.
+_JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+)"?', re.DOTALL)
+# A field's name, a role or an id.
+_ONE_WORD = re.compile(r"\s*[!-~]*\s*")
+
+
+def extract(data: bytes, kind: Format, depth: int = 0) -> tuple[str, int]:
+    """Return a file's text, and how many of its attachments or pages could not be read."""
+    if kind == "PDF":
+        return pdf_as_markdown(data)
+    if kind == "email":
+        return _joined(_email_parts(email.message_from_bytes(data), depth))
+    if kind == "Word":
+        return word_as_markdown(data), 0
+    if kind == "Excel":
+        cells = (cell for rows in sheets(data).values() for row in rows for cell in row)
+        return _joined((cell, 0) for cell in cells if not _ONE_WORD.fullmatch(cell))
+    if kind == "JSON":
+        return _joined((text, 0) for text in _json_strings(decode(data)))
+    if kind == "HTML":
+        return html_as_markdown(decode(data)), 0
+    return decode(data).replace('""', '"') if kind == "CSV" else decode(data), 0
+
+
+def sheets(data: bytes) -> dict[str, list[list[str]]]:
+    """The rows of each sheet of an Excel file, by its name."""
+    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    return {
+        name: [list(map(_cell_text, row)) for row in book.get_sheet_by_name(name).to_python()]
+        for name in book.sheet_names
+    }
+
+
+def _cell_text(cell: object) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _json_strings(text: str) -> Iterator[str]:
+    for literal in _JSON_STRING.finditer(text):
+        string = literal[1]
+        with suppress(ValueError):  # a bad escape
+            string = json.loads(string + '"', strict=False)
+        if not _ONE_WORD.fullmatch(string):
+            yield string
+
+
+def _email_parts(part: Message, depth: int) -> Iterator[tuple[str, int]]:
+    if depth > MAX_NESTING:
+        raise UnreadableError(f"An email's parts may be nested {MAX_NESTING} deep at most.")
+    if isinstance(inner := part.get_payload(), list):
+        # Alternatives say the same, and the last is the richest.
+        for each in inner[-1:] if part.get_content_subtype() == "alternative" else inner:
+            yield from _email_parts(cast(Message, each), depth + 1)
+        return
+    is_decoration = part.get_content_disposition() != "attachment" and (
+        part.get_content_maintype() in ("image", "font") or part.get_content_subtype() == "css"
+    )
+    if is_decoration or part.get_content_subtype().endswith("-signature"):
+        return
+    data, charset = cast(bytes, part.get_payload(decode=True)), part.get_content_charset()
+    name = part.get_filename() or f"part{mimetypes.guess_extension(part.get_content_type())}"
+    try:
+        if part.get_content_maintype() == "text" and charset and charset != "us-ascii":
+            data = data.decode(charset, "replace").encode()
+        yield extract(data, format_of_file(data, name), depth + 1)
+    except MemoryError:
+        raise
+    except Exception:  # each parser has errors of its own
+        yield "", 1
+
+
+def _joined(parts: Iterator[tuple[str, int]]) -> tuple[str, int]:
+    texts, length, n_unread = [], 0, 0
+    for text, n in parts:
+        texts += [text] if text else []
+        length, n_unread = length + len(text), n_unread + n
+        if length > MAX_LENGTH:
+            raise UnreadableError(TOO_LONG)
+    return "\n\n".join(texts), n_unread
