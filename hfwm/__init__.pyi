@@ -10,6 +10,7 @@ from .schemes.files import load as load
 from .schemes.files import loads as loads
 from .schemes.foreign.meta import from_textseal as from_textseal
 from .schemes.foreign.sglang import from_sglang as from_sglang
+from .schemes.foreign.synthid_text import from_synthid_text as from_synthid_text
 from .schemes.foreign.transformers import from_transformers as from_transformers
 from .schemes.foreign.vllm import from_vllm as from_vllm
 from .schemes.gumbel import Gumbel as Gumbel

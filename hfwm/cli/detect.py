@@ -16,7 +16,7 @@ def detect(
     ],
     files: Annotated[
         list[Path] | None,
-        Argument(help="Text files, folders, JSON Lines, CSV or Parquet. Default: stdin."),
+        Argument(help="Text, HTML, Word, PDF, email, JSON, tables or folders. Default: stdin."),
     ] = None,
     tokenizer: Annotated[
         str | None, Option(help="The generating model's, if the watermark file names none.")
@@ -28,7 +28,11 @@ def detect(
         str | None,
         Option(help="What the text answers. It is not scored, and --model reads it first."),
     ] = None,
-    locate: Annotated[bool, Option("--locate", help="Find marked passages.")] = False,
+    boilerplate: Annotated[
+        list[Path] | None,
+        Option(help="Unmarked texts, such as form letters, whose wording is not scored."),
+    ] = None,
+    locate: Annotated[bool, Option(help="Look for marked passages too.")] = True,
     method: Annotated[Literal["posterior", "cover"], Option(help="How to locate.")] = "posterior",
     test: Annotated[
         Literal["plain", "fitted", "entropy", "replay"] | None,
@@ -41,6 +45,22 @@ def detect(
         str | None, Option(help="A table's column. Default: text.", rich_help_panel=options.CORPORA)
     ] = None,
     id_column: options.IdColumn = None,
+    independent: Annotated[
+        bool,
+        Option(
+            "--independent",
+            help="Print each row at once, and count wording that rows share.",
+            rich_help_panel=options.CORPORA,
+        ),
+    ] = False,
+    first_look: Annotated[
+        float | None,
+        Option(
+            metavar="P",
+            help="Have --model read only the rows with a p-value under this without it. Try 0.1.",
+            rich_help_panel=options.CORPORA,
+        ),
+    ] = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
     workers: Annotated[
@@ -55,17 +75,18 @@ def detect(
     from hfwm.corpus.output import BAD
     from hfwm.corpus.reading import STDIN, TABLE_PARSERS, Corpus
     from hfwm.corpus.rows import Columns
+    from hfwm.corpus.second_pass import WITHDRAWN
     from hfwm.corpus.tables import parse_json_lines
     from hfwm.corpus.tasks import DetectTask
 
     if not files and sys.stdin.isatty():
         raise ValueError("Name the files to check, or pipe text in.")
     if method != "posterior" and not locate:
-        raise ValueError("--method says how to locate. Add --locate.")
+        raise ValueError("--method says how to locate. Leave out --no-locate.")
     if show and output:
         raise ValueError("--show prints to the terminal, so it cannot go with -o.")
     files = files or [STDIN]
-    corpora.check_early(output, [*files, *watermarks], overwrite)
+    corpora.check_early(output, [*files, *watermarks, *(boilerplate or ())], overwrite)
 
     from hfwm.cli.watermarks import WatermarkFiles
 
@@ -80,6 +101,7 @@ def detect(
         corpus.parsers = {**TABLE_PARSERS, "-": parse_json_lines}
     elif not (output or scheduler):
         corpus.on_missing_column = _warn_of_missing_column
+    templates = Corpus(boilerplate or [], Columns(((*columns.texts[0], "text"),)), keys=saved.keys)
     task = DetectTask(
         watermark_files=saved.texts,
         watermark_names=tuple(map(str, watermarks)),
@@ -90,6 +112,9 @@ def detect(
         fpr=fpr,
         locate_method=method if locate else None,
         prompt=prompt,
+        boilerplate=tuple(str(row.texts[0]) for row in templates.good_rows()),
+        first_look=first_look,
+        has_second_pass=not independent,
     )
     if not (output or as_json):
         task = verdicts.VerdictTask(**vars(task), show=show, color_system=console().color_system)
@@ -102,8 +127,11 @@ def detect(
         n_workers=workers,
         printed_format=JsonLines if as_json else verdicts.VerdictLines,
     )
+    n_withdrawn = tally.pop(WITHDRAWN, 0)
     if output or tally.total() != 1:
-        report(verdicts.summarize(tally, fpr) + corpora.summarize_errors(tally, output))
+        report(
+            verdicts.summarize(tally, fpr, n_withdrawn) + corpora.summarize_errors(tally, output)
+        )
     if tally[BAD]:
         raise Exit(2)
 

@@ -6,17 +6,20 @@ silence.
 """
 
 import csv
+import io
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from io import BufferedReader
 from itertools import chain, dropwhile, islice
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from hfwm.corpus.formats import PLACE_COLUMNS, Csv
 from hfwm.corpus.rows import Cells, Columns, MissingColumnError
 from hfwm.corpus.tables import HEAD_LINES
 from hfwm.corpus.text import Line, line_fault, read_lines
-from hfwm.limits import MAX_ROW_LENGTH, MAX_ROW_LINES, ROW_TOO_LONG
+from hfwm.files.reading import read_sheets
+from hfwm.limits import MAX_FILE_BYTES, MAX_ROW_LENGTH, MAX_ROW_LINES, ROW_TOO_LONG
 
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"  # For a lone column, whose commas may go unquoted.
@@ -37,7 +40,7 @@ class _Header(NamedTuple):
         return list(filter(str.strip, self.names))
 
 
-def parse_delimited(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
+def parse_delimited(file: BufferedReader, columns: Columns) -> Iterator[Cells]:
     """Yield the wanted cells of each row below the header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_LENGTH))
     header, lines = _read_header(read_lines(file), columns)
@@ -58,6 +61,24 @@ def parse_delimited(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
             values = Csv.decode(cells) if is_our_output else cells
             id_, *texts = (None if index is None else values[index] for index in indices)
             yield [id_ or None, *texts]
+
+
+def parse_excel(file: BufferedReader, columns: Columns) -> Iterator[Cells]:
+    """Yield the rows of each sheet, which is read as its CSV would be."""
+    faults, n_tables = [], 0
+    for number, rows in enumerate(read_sheets(file.read(MAX_FILE_BYTES + 1)), 1):
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
+        try:
+            yield from parse_delimited(
+                BufferedReader(io.BytesIO(text.getvalue().encode())), columns
+            )
+            n_tables += bool(rows)
+        except MissingColumnError as error:
+            faults.append(MissingColumnError(f"sheet {number}: {error}"))
+    if faults and not n_tables:
+        raise faults[0]
+    yield from faults
 
 
 def _read_header(lines: Iterator[Line], columns: Columns) -> tuple[_Header, Iterator[Line]]:

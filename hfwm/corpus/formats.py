@@ -17,6 +17,7 @@ from pyarrow.parquet import ParquetWriter
 Record = dict[str, object]
 # The fields with which every result begins, and Arrow's names for their types.
 PLACE_COLUMNS = {"file": "string", "row": "int64", "id": "string", "error": "string"}
+WORDING = "wording"  # The field in which a row's tokens reach the second pass. It is not written.
 ROW_GROUP_BYTES = 2**23
 # A spreadsheet would run such text. One that has a ' already gets another, so that it reads back.
 _FORMULA = re.compile(r"'*\s*[=+@-]")

@@ -1,12 +1,14 @@
 """Where results go: standard output, or a file that appears only when it is whole."""
 
 import json
+import marshal
 import os
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -47,6 +49,39 @@ class StandardOutput:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
+    def revise(self, batches: Iterable[bytes]) -> None:
+        """Print the batches that were held back for a second pass."""
+        for data in batches:
+            self.add(data, self.checkpoint)
+
+
+class Spool:
+    """Batches in a temporary file that has no name. It can be iterated many times, even at once."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder or Path(tempfile.gettempdir())
+        with _writing_to(self._folder):
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (`close` closes it)
+
+    def __iter__(self) -> Iterator[bytes]:
+        place = 0
+        while self._file.seek(place) < self._file.seek(0, os.SEEK_END):
+            self._file.seek(place)
+            data = marshal.load(self._file)
+            place = self._file.tell()
+            yield data
+
+    def add(self, data: bytes, checkpoint: Checkpoint | None = None) -> None:
+        """Append an encoded batch."""
+        with _writing_to(self._folder):
+            marshal.dump(data, self._file)
+            self._file.flush()
+
+    def close(self) -> None:
+        """Delete the file."""
+        with suppress(OSError):  # it may still try to write
+            self._file.close()
+
 
 class Parts:
     """The finished batches of a run, in numbered files. Iterating yields each file's batches.
@@ -61,6 +96,7 @@ class Parts:
     def __init__(self, folder: Path) -> None:
         self.folder, self.checkpoint = folder, Checkpoint()
         self.n_saved, self._saved_at = sum(1 for _ in folder.glob("*.part")), 0.0
+        self.revised: Spool | None = None
         self._unsaved: list[tuple[bytes, Checkpoint]] = []
         try:
             for number in range(self.n_saved):
@@ -91,6 +127,12 @@ class Parts:
         self.n_saved, self.checkpoint, self._unsaved = self.n_saved + 1, checkpoint, []
         self._saved_at = time.monotonic()
 
+    def revise(self, batches: Iterable[bytes]) -> None:
+        """Take the batches that are to be written in place of these. They are not saved."""
+        self.revised = Spool(self.folder)
+        for data in batches:
+            self.revised.add(data)
+
     def _read(self, number: int, member: str) -> bytes:
         with ZipFile(self.folder / f"{number}.part") as part:
             return part.read(member)
@@ -104,19 +146,21 @@ def open_parts(output: Path, output_format: ResultFormat, overwrite: bool) -> It
         ValueError: If another run is writing `output`, or if it exists without `overwrite`.
         RunStoppedError: If a write fails.
     """
-    with _locked_work_folder(output) as folder:
+    with _locked_work_folder(output) as folder, ExitStack() as stack:
         # Another run may have ended since the command first looked.
         check_output(output, [], overwrite)
         parts = Parts(folder)
         try:
             yield parts
         finally:
+            if parts.revised:
+                stack.callback(parts.revised.close)
             parts.save()
         # A mistyped input or column must not replace good results with its error.
         if set(parts.checkpoint.tally) != {BAD}:
             with _writing_to(output):
                 with _synced(folder / "draft") as file:
-                    output_format.join(parts, file)
+                    output_format.join(parts.revised or parts, file)
                 _publish(folder / "draft", output, overwrite)
         for path in folder.glob("*.part"):
             path.unlink()

@@ -14,16 +14,26 @@ from itertools import islice
 from pathlib import Path
 from typing import cast
 
-from hfwm.corpus.delimited import parse_delimited
-from hfwm.corpus.rows import Columns, Content, MissingColumnError, Row, is_blank
-from hfwm.corpus.tables import Parser, parse_json_lines, parse_parquet, parse_plain_lines
-from hfwm.corpus.text import read_text
+from hfwm.corpus.delimited import parse_delimited, parse_excel
+from hfwm.corpus.rows import Columns, Content, MissingColumnError, NoTableError, Row, is_blank
+from hfwm.corpus.tables import (
+    Parser,
+    parse_json,
+    parse_json_lines,
+    parse_parquet,
+    parse_plain_lines,
+)
+from hfwm.corpus.text import SAMPLE_BYTES
+from hfwm.files.reading import read_document
+from hfwm.limits import MAX_FILE_BYTES
 from hfwm.secrecy import HIDDEN, HOLDS_KEY, PathLike, hide_keys, holds_key, mentions_key
 
 STDIN = Path("-")
 # By `file_type`. A new kind of table is one parser and one entry here.
 TABLE_PARSERS: Mapping[str, Parser] = {
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], parse_json_lines),
+    **dict.fromkeys([".jsonl", ".ndjson"], parse_json_lines),
+    ".json": parse_json,
+    **dict.fromkeys([".xlsx", ".xlsm"], parse_excel),
     **dict.fromkeys([".csv", ".tsv"], parse_delimited),
     ".parquet": parse_parquet,
 }
@@ -104,7 +114,7 @@ class Corpus:
         is_packed = path.suffix.lower() == ".gz"
         file = cast(BufferedReader, gzip.GzipFile(fileobj=saved)) if is_packed else saved
         opening, parser = file.peek(1024), self.parsers.get(file_type(path))
-        if _is_watermark_file(opening):
+        if _is_watermark_file(opening[:8192].replace(b"\0", b"").lstrip(b"\xff\xfe")):  # UTF-16 too
             raise ValueError("a watermark file, whose key must not pass for text.")
         if parser := parse_json_lines if _OUR_JSON_LINES.match(opening) else parser:
             try:
@@ -113,13 +123,17 @@ class Corpus:
                 return
             except MissingColumnError as error:
                 is_plain_file = parser is not parse_parquet and not is_packed and file.seekable()
-                if not (self.on_missing_column and is_plain_file):
-                    raise
-                self.on_missing_column(f"{name}: {error}")
+                if not (isinstance(error, NoTableError) and self.columns.texts == (("text",),)):
+                    if not (self.on_missing_column and is_plain_file):
+                        raise
+                    self.on_missing_column(f"{name}: {error}")
                 file.seek(0)
         if len(self.columns.texts) > 1:
             raise ValueError("a text file has no columns. Use JSON Lines, CSV or Parquet.")
-        yield Row(name, texts=[read_text(file)])
+        text, origin = read_document(file.read(MAX_FILE_BYTES + 1), f"file{file_type(path)}")
+        if self.columns.allows_chats and origin.source:
+            text = origin.source  # a prompt is sent as it was written
+        yield Row(name, texts=[text], origin=origin)
 
     def _without_key(self, row: Row) -> Row:
         if self.keys is None:
@@ -127,7 +141,7 @@ class Corpus:
         # Many ids are long numbers, so only a text is taken for a key because it looks like one.
         if row.id is not None and mentions_key(str(row.id), self.keys):
             return Row(row.file, row.number, error=HOLDS_KEY)
-        for text in row.texts:
+        for text in [*row.texts, row.origin.source or ""] if row.origin else row.texts:
             parts = [text] if isinstance(text, str) else [s for turn in text for s in turn.values()]
             for part in parts:
                 if holds_key(part, self.keys):
@@ -193,7 +207,11 @@ def file_type(path: Path) -> str:
 
 
 def _open(path: Path) -> AbstractContextManager[BufferedReader]:
-    return nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == STDIN else path.open("rb")
+    return (
+        nullcontext(cast(BufferedReader, sys.stdin.buffer))
+        if path == STDIN
+        else cast(BufferedReader, path.open("rb", SAMPLE_BYTES))
+    )
 
 
 def _is_watermark_file(opening: bytes) -> bool:

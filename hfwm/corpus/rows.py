@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hfwm.files.reading import Origin
 from hfwm.limits import MAX_LENGTH, TOO_LONG
 from hfwm.secrecy import HIDDEN, hide_keys, holds_key
 
@@ -23,6 +24,8 @@ class Row(NamedTuple):
         id: The value in the id column.
         texts: One for each text column. Empty in a bad row.
         error: What makes this a bad row.
+        origin: More about a file that is one document.
+        shared: In the second pass, the hashes of the wording to leave out.
     """
 
     file: str
@@ -30,6 +33,8 @@ class Row(NamedTuple):
     id: str | int | None = None
     texts: Sequence[Content] = ()
     error: str | None = None
+    origin: Origin | None = None
+    shared: bytes = b""
 
     @property
     def place(self) -> str:
@@ -39,6 +44,10 @@ class Row(NamedTuple):
 
 class MissingColumnError(ValueError):
     """A file lacks a wanted column, and so may be no table at all."""
+
+
+class NoTableError(MissingColumnError):
+    """A JSON file is one value with no text column, as an API's response is."""
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ import hashlib
 import marshal
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tqdm import tqdm
 
-from hfwm.corpus.formats import Record, ResultFormat
-from hfwm.corpus.output import BAD, Checkpoint, Parts, StandardOutput
+from hfwm.corpus import second_pass
+from hfwm.corpus.formats import WORDING, Record, ResultFormat
+from hfwm.corpus.output import BAD, Checkpoint, Parts, Spool, StandardOutput
 from hfwm.corpus.reading import Corpus
 from hfwm.corpus.rows import Row
 from hfwm.corpus.tasks import ANSWERED, Task
-from hfwm.corpus.workers import Batch, map_on_this_machine
+from hfwm.corpus.workers import Batch, T, map_on_this_machine
 from hfwm.errors import require_extra
 
 
@@ -52,7 +53,8 @@ def run(
         n_rows: With this total, progress is shown in rows rather than in bytes.
 
     Returns:
-        How many rows had each outcome: a verdict, `ANSWERED` or `BAD`.
+        How many rows had each outcome: a verdict, `ANSWERED` or `BAD`. `WITHDRAWN` counts
+        the hits that fell in the second pass, which have their new verdict too.
 
     Raises:
         ValueError: If `output` has parts from a run with other rows or settings.
@@ -60,11 +62,13 @@ def run(
     """
     start, size = output.checkpoint, 0 if n_rows else corpus.size()
     tally, has_named_a_row = Counter(start.tally), False
-    with closing(_batches(task, corpus)) as batches:
+    with closing(_batches(task, corpus)) as batches, ExitStack() as stack:
         if isinstance(output, Parts) and start.n_batches:
             _skip_finished(batches, output)
             report(f"resuming after {tally.total():,} rows")
         work = partial(_work, task, output_format, isinstance(output, Parts))
+        is_held_back = task.has_second_pass and isinstance(output, StandardOutput)
+        first_output = stack.enter_context(closing(Spool())) if is_held_back else output
         bar = tqdm(
             total=size or n_rows,
             initial=corpus.bytes_read() if size else tally.total(),
@@ -81,8 +85,19 @@ def run(
                         if row.number is None or not has_named_a_row:
                             report(f"error: {row.place}: {row.error}")
                         has_named_a_row |= row.number is not None
-                    output.add(result.data, Checkpoint(n_batches, batch.digest, dict(tally)))
+                    first_output.add(result.data, Checkpoint(n_batches, batch.digest, dict(tally)))
                 bar.update((batch.bytes_read if size else tally.total()) - bar.n)
+        if not isinstance(first_output, StandardOutput) and task.has_second_pass:
+            if isinstance(first_output, Parts):
+                first_output.save()
+            recheck = partial(
+                _map,
+                partial(_recheck, task, output_format),
+                task=task,
+                n_workers=n_workers,
+                scheduler=scheduler,
+            )
+            output.revise(second_pass.revise(first_output, tally, recheck))
     return tally
 
 
@@ -99,7 +114,9 @@ def _batches(task: Task, corpus: Corpus) -> Generator[Batch, None, None]:
         if not rows:
             return
         # Later versions of marshal would tell equal strings apart by identity.
-        digest.update(marshal.dumps(list(map(tuple, rows)), 2))
+        digest.update(
+            marshal.dumps([(*row[:5], row.origin and row.origin.sha256) for row in rows], 2)
+        )
         yield Batch(rows, n_characters, digest.hexdigest(), corpus.bytes_read())
 
 
@@ -113,12 +130,12 @@ def _skip_finished(batches: Iterator[Batch], parts: Parts) -> None:
 
 
 def _map(
-    work: Callable[[list[Row]], _BatchResult],
+    work: Callable[[list[Row]], T],
     batches: Iterator[Batch],
     task: Task,
     n_workers: int | None,
     scheduler: str | None,
-) -> Generator[tuple[Batch, _BatchResult], None, None]:
+) -> Generator[tuple[Batch, T], None, None]:
     if scheduler is not None:
         require_extra("dask", "distributed", "--scheduler")
         from hfwm.corpus.cluster import map_on_cluster  # Dask is an optional extra.
@@ -131,16 +148,33 @@ def _map(
 
 
 def _work(task: Task, output_format: ResultFormat, to_file: bool, rows: list[Row]) -> _BatchResult:
-    readable = [row for row in rows if not row.error]
-    results = iter(task.results(readable) if readable else ())
-    records, tally, bad_rows = [], Counter[str](), []
-    for row in rows:
-        record: Record = {"file": row.file, "row": row.number, "id": row.id, "error": row.error}
-        record |= {} if row.error else next(results)
+    results, tally, bad_rows = [], Counter[str](), []
+    for row, record in zip(rows, _records(task, rows), strict=True):
         tally[BAD if record["error"] else str(record.get("verdict", ANSWERED))] += 1
         if record["error"]:
             bad_rows.append(Row(row.file, row.number, error=str(record["error"])))
         # Standard output has a line for each document, and an unreadable file is not one.
         if to_file or row.number or not record["error"]:
-            records.append(record)
-    return _BatchResult(output_format.encode(records), tally, bad_rows)
+            results.append((row, record))
+    if task.has_second_pass:
+        return _BatchResult(second_pass.pack(results, output_format), tally, bad_rows)
+    return _BatchResult(output_format.encode([record for _, record in results]), tally, bad_rows)
+
+
+def _recheck(
+    task: Task, output_format: ResultFormat, rows: list[Row]
+) -> list[second_pass.Rechecked]:
+    results = []
+    for record in _records(task, rows):
+        del record[WORDING]
+        verdict, log10_p = str(record["verdict"]), cast(float, record["log10_p"])
+        results.append(second_pass.Rechecked(output_format.encode([record]), verdict, log10_p))
+    return results
+
+
+def _records(task: Task, rows: list[Row]) -> Iterator[Record]:
+    readable = [row for row in rows if not row.error]
+    results = iter(task.results(readable) if readable else ())
+    for row in rows:
+        record: Record = {"file": row.file, "row": row.number, "id": row.id, "error": row.error}
+        yield record if row.error else record | next(results)

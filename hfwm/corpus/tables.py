@@ -1,24 +1,63 @@
-"""Parsers of JSON Lines, plain lines and Parquet. Each streams, and goes on after a bad row."""
+"""Parsers of JSON, JSON Lines, plain lines and Parquet. Each goes on after a bad row."""
 
+import io
 import json
 from collections.abc import Callable, Iterator
+from io import BufferedReader
 from itertools import chain, islice
-from typing import IO
 
 from pyarrow.parquet import ParquetFile
 
-from hfwm.corpus.rows import Cells, Columns, MissingColumnError
+from hfwm.corpus.rows import Cells, Columns, MissingColumnError, NoTableError
 from hfwm.corpus.text import line_fault, read_lines
+from hfwm.errors import require
+from hfwm.limits import MAX_ROW_LENGTH
 from hfwm.secrecy import Json
 
 # A parser raises ValueError if the file as a whole cannot be read.
-Parser = Callable[[IO[bytes], Columns], Iterator[Cells]]
+Parser = Callable[[BufferedReader, Columns], Iterator[Cells]]
 HEAD_LINES = 100  # The columns are looked for in this many lines.
+JSON_TOO_LONG = f"A JSON file may have {MAX_ROW_LENGTH:,} characters at most. Use JSON Lines."
 
 
-def parse_json_lines(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
+def parse_json_lines(file: BufferedReader, columns: Columns) -> Iterator[Cells]:
     """Yield the wanted fields of the JSON object on each line."""
-    objects = (_json_object(*line) for line in read_lines(file) if not line[1].isspace())
+    return _fields(
+        (_json_object(*line) for line in read_lines(file) if not line[1].isspace()), columns
+    )
+
+
+def parse_json(file: BufferedReader, columns: Columns) -> Iterator[Cells]:
+    """As `parse_json_lines`, for a file that may also be one array of rows, or one object."""
+    lines = (line for line in read_lines(file) if not line[1].isspace())
+    head = list(islice(lines, 2))
+    is_array = bool(head) and head[0][1].lstrip().startswith("[")
+    if not head or (
+        len(head) == 2
+        and not is_array
+        and any(isinstance(_json_object(*line), dict) for line in head)
+    ):
+        return _fields((_json_object(*line) for line in chain(head, lines)), columns)
+    whole = io.StringIO()
+    for _, line in chain(head, lines):
+        require(whole.write(line) and whole.tell() <= MAX_ROW_LENGTH, JSON_TOO_LONG)
+    try:
+        value = json.loads(whole.getvalue(), strict=False)
+    except (ValueError, RecursionError):
+        raise MissingColumnError("not JSON or JSON Lines, or cut short.") from None
+    items = value if isinstance(value, list) else [value]
+    rows = [{columns.texts[0][0]: item} if isinstance(item, str) else item for item in items]
+    head_rows = (row for row in rows[:HEAD_LINES] if isinstance(row, dict))
+    if not is_array and not columns.are_among(
+        {k for row in head_rows for k in row if not isinstance(row[k], dict)}
+    ):
+        raise NoTableError("one JSON value, without that column.")
+    return _fields(
+        (r if isinstance(r, dict) else ValueError("not a JSON object") for r in rows), columns
+    )
+
+
+def _fields(objects: Iterator[dict[str, Json] | ValueError], columns: Columns) -> Iterator[Cells]:
     head: list[dict[str, Json] | ValueError] = []
     fields: dict[str, Json] = {}
     for item in islice(objects, HEAD_LINES):
@@ -34,7 +73,7 @@ def parse_json_lines(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
         yield item if isinstance(item, ValueError) else [item.get(name) for name in names]
 
 
-def parse_plain_lines(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
+def parse_plain_lines(file: BufferedReader, columns: Columns) -> Iterator[Cells]:
     """Yield each line that is not blank as a text with no id."""
     for number, line in read_lines(file):
         if fault := line_fault(line):
@@ -43,7 +82,7 @@ def parse_plain_lines(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
             yield [None, text]
 
 
-def parse_parquet(file: IO[bytes], columns: Columns) -> Iterator[Cells]:
+def parse_parquet(file: BufferedReader, columns: Columns) -> Iterator[Cells]:
     """Yield the wanted columns of each row."""
     # By default a whole row group is held in memory, and one group can be the whole file.
     table = ParquetFile(file, buffer_size=2**20, pre_buffer=False)

@@ -13,11 +13,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, cast
 
+import numpy as np
 from jinja2 import TemplateError
 
-from hfwm.corpus.formats import Record
+from hfwm.corpus.formats import WORDING, Record
 from hfwm.corpus.rows import Content, Row, is_blank
 from hfwm.version import __version__
 
@@ -38,6 +39,7 @@ class Task(ABC):
     Attributes:
         watermark_files: The text of each watermark file, key included.
         runs_a_model: Whether a neural network is run. One is slow, and cannot be forked.
+        has_second_pass: Whether each result brings its row's wording along, for `second_pass`.
         run_id: Tells runs apart on a worker, since a name may lead to another model next time.
         columns: The fields of a result that get a column in a table, with their Arrow types.
         row_errors: The exceptions that one row can cause. Any other stops the run.
@@ -45,6 +47,7 @@ class Task(ABC):
 
     watermark_files: tuple[str, ...] = field(repr=False)
     runs_a_model: bool = True
+    has_second_pass: bool = False
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     columns: ClassVar[Mapping[str, str]]
@@ -93,7 +96,7 @@ class DetectTask(Task):
 
     Attributes:
         watermark_names: What to call each watermark in a result.
-        locate_method: If given, marked passages are located by this method.
+        locate_method: If given, marked passages are searched for by this method.
         prompt: What every text answers, if that is known.
     """
 
@@ -104,6 +107,8 @@ class DetectTask(Task):
     fpr: float
     locate_method: Literal["posterior", "cover"] | None
     prompt: str | None = None
+    boilerplate: tuple[str, ...] = field(default=(), repr=False)
+    first_look: float | None = None
 
     columns: ClassVar[Mapping[str, str]] = {
         "verdict": "string",
@@ -113,6 +118,7 @@ class DetectTask(Task):
         "fpr": "double",
         **dict.fromkeys(["unit", "test", "regions", "caveat", "text_sha256"], "string"),
         **dict.fromkeys(["watermark", "scheme", "key_fingerprint", "details"], "string"),
+        **dict.fromkeys(["doubt", "explanation", "matches"], "string"),
     }
 
     def load(self) -> Detector:
@@ -126,18 +132,26 @@ class DetectTask(Task):
 
     def process(self, rows: list[Row]) -> list[Record]:
         """Check the rows' texts."""
-        detector, texts = self.load(), [str(row.texts[0]) for row in rows]
-        if self.locate_method:
-            detections = [
-                detector.locate(text, self.locate_method, prompt=self.prompt) for text in texts
-            ]
-        else:
-            detections = detector.detect_batch(texts, prompts=self.prompt)
-        return list(map(self.record, texts, detections))
+        from hfwm.detection.boilerplate import Boilerplate
+        from hfwm.detection.inputs import Input
+        from hfwm.detection.scorers import Group
 
-    def record(self, text: str, detection: Detection) -> Record:
+        inputs = [Input(str(row.texts[0]), None, self.prompt, row.origin) for row in rows]
+        shared = Boilerplate(np.frombuffer(b"".join(row.shared for row in rows), np.int64))
+        detector, group = self.load(), Group(inputs, self.locate_method, boilerplate=shared)
+        records = list(map(self.record, detector.check(group)))
+        if self.has_second_pass:
+            for record, wording in zip(records, detector.wording(group), strict=True):
+                record[WORDING] = wording
+        return records
+
+    def record(self, detection: Detection) -> Record:
         """Turn one text's detection into its result."""
-        return {"watermark": self.watermark_names[detection.watermark_index], **detection.to_dict()}
+        record: Record = {"watermark": self.watermark_names[detection.watermark_index]}
+        record |= detection.to_dict()
+        for match in cast(list[Record], record["matches"]):
+            match["watermark"] = self.watermark_names[cast(int, match["watermark_index"])]
+        return record
 
     def warm_up(self) -> None:
         """Check one harmless text, which also loads the compiled loops."""
@@ -213,7 +227,15 @@ def _load_detector(task: DetectTask) -> Detector:
     from hfwm.detection.detector import Detector
 
     watermarks = _load_watermarks(task)
-    return Detector(watermarks, task.tokenizer, model=task.model, fpr=task.fpr, test=task.test)
+    return Detector(
+        watermarks,
+        task.tokenizer,
+        model=task.model,
+        fpr=task.fpr,
+        test=task.test,
+        boilerplate=task.boilerplate,
+        first_look=task.first_look,
+    )
 
 
 @lru_cache(maxsize=1)

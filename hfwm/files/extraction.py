@@ -33,7 +33,7 @@ def extract(data: bytes, kind: Format, depth: int = 0) -> tuple[str, int]:
     if kind == "Word":
         return word_as_markdown(data), 0
     if kind == "Excel":
-        cells = (cell for rows in sheets(data).values() for row in rows for cell in row)
+        cells = (cell for rows in sheets(data) for row in rows for cell in row)
         return _joined((cell, 0) for cell in cells if not _ONE_WORD.fullmatch(cell))
     if kind == "JSON":
         return _joined((text, 0) for text in _json_strings(decode(data)))
@@ -42,13 +42,11 @@ def extract(data: bytes, kind: Format, depth: int = 0) -> tuple[str, int]:
     return decode(data).replace('""', '"') if kind == "CSV" else decode(data), 0
 
 
-def sheets(data: bytes) -> dict[str, list[list[str]]]:
-    """The rows of each sheet of an Excel file, by its name."""
+def sheets(data: bytes) -> list[list[list[str]]]:
+    """The rows of each sheet of an Excel file."""
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    return {
-        name: [list(map(_cell_text, row)) for row in book.get_sheet_by_name(name).to_python()]
-        for name in book.sheet_names
-    }
+    tables = (book.get_sheet_by_name(name).to_python() for name in book.sheet_names)
+    return [[list(map(_cell_text, row)) for row in rows] for rows in tables]
 
 
 def _cell_text(cell: object) -> str:

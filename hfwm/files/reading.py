@@ -46,6 +46,7 @@ def read_document(data: bytes, name: str) -> tuple[str, Origin]:
     """
     kind, source, n_unread = format_of_file(data, name), None, 0
     if kind == "text":
+        require(len(data) <= 4 * MAX_LENGTH, TOO_LONG)
         text = decode(data)
     else:
         text, n_unread = cast(tuple[str, int], _ask_child(kind, data))
@@ -57,9 +58,10 @@ def read_document(data: bytes, name: str) -> tuple[str, Origin]:
     )
 
 
-def read_sheets(data: bytes) -> dict[str, list[list[str]]]:
-    """Return the rows of each sheet of an Excel file, by its name. See `read_document`."""
-    return cast(dict[str, list[list[str]]], _ask_child("sheets", data))
+def read_sheets(data: bytes) -> list[list[list[str]]]:
+    """Return the rows of each sheet of an Excel file. See `read_document`."""
+    require(format_of_file(data, "") == "Excel", "no Excel file, despite its name.")
+    return cast(list[list[list[str]]], _ask_child("sheets", data))
 
 
 def _ask_child(kind: str, data: bytes) -> Json:

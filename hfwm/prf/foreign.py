@@ -1,5 +1,6 @@
-"""The hashes of SGLang and of Meta's textseal, on NumPy's wrapping unsigned integers."""
+"""The hashes of SGLang, Meta's textseal and DeepMind's synthid-text, on wrapping integers."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -60,3 +61,24 @@ def meta_53_bit(key: int, mixed: Unsigned) -> Floats:
         h ^= h >> 31
     # The largest value would round to 1.
     return np.minimum(((h >> 11) + 0.5) / 2**53, 1 - 2**-53)
+
+
+def synthid_text_bits(
+    keys: Sequence[int], contexts: Ids, tokens: Ids
+) -> dict[int, NDArray[np.uint8]]:
+    """The [n, 1] g-values of DeepMind's synthid-text, under each distinct key."""
+
+    def accumulate(state: Ids, value: Ids | np.int64 | int) -> Ids:
+        return (state + value) * 6364136223846793005 + 1
+
+    signed = np.array(keys, "<u8").view("<i8")
+    start = int.from_bytes(hashlib.sha256(signed.tobytes()).digest()) % (2**63 - 1)
+    ngrams, bits = np.full(tokens.shape, start), {}
+    for column in (*contexts.T[..., None], tokens):
+        ngrams = accumulate(ngrams, column)
+    for key, value in zip(keys, signed, strict=True):
+        state = accumulate(ngrams, value)
+        for _ in range(12):
+            state = accumulate(state, 1) >> 5
+        bits[key] = (state >> 30 & 1).astype(np.uint8)
+    return bits

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from hfwm.results.detection import Detection
+from hfwm.results.explanation import DOUBTS
 from hfwm.results.units import SHADE_NAMES
 from hfwm.views.formats import count, format_p, printable
 
@@ -17,7 +18,8 @@ def verdict_line(result: Detection) -> Text:
         match = f"{result.scheme}, key {result.key_fingerprint}"
         return Text.assemble(("watermarked", "bold blue"), f" ({figures}; {match})")
     if result.verdict == "inconclusive":
-        return Text.assemble(("inconclusive", "bold yellow"), f" ({figures}: too short to tell)")
+        why = DOUBTS[result.doubt or "too_short"][0]
+        return Text.assemble(("inconclusive", "bold yellow"), f" ({figures}: {why})")
     return Text.assemble(("not detected", "bold"), f" ({figures})")
 
 

@@ -1,7 +1,8 @@
 """What the marks of other systems have in common."""
 
+import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar, NoReturn
 
 from pydantic import PlainValidator
@@ -21,7 +22,18 @@ def _second_key(key: KeyLike | None) -> Key | None:
     return None if key is None else Key.parse(key, warn=False)
 
 
+def hidden_keys(keys: Iterable[KeyLike]) -> tuple[Key, ...]:
+    """SynthID's keys are usually small, so a fingerprint of each would give them all away."""
+    return tuple(Key(Key.parse(key, warn=False).reveal(), fingerprint="hidden") for key in keys)
+
+
+def key_of_layers(keys: list[int]) -> int:
+    """One key that stands for all of SynthID's, and gives their watermark its fingerprint."""
+    return int.from_bytes(hashlib.sha256(str(keys).encode()).digest()[:8])
+
+
 SecondKey = Annotated[Key | None, PlainValidator(_second_key)]
+LayerKeys = Annotated[tuple[Key, ...], PlainValidator(hidden_keys)]
 
 
 class ForeignScheme(TokenScheme, abstract=True):

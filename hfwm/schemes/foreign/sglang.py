@@ -1,4 +1,4 @@
-"""SGLang's Gumbel watermark."""
+"""SGLang's watermarks: its own Gumbel race, and DeepMind's SynthID."""
 
 import re
 from typing import ClassVar
@@ -10,11 +10,16 @@ from hfwm.errors import require
 from hfwm.keys import Key
 from hfwm.prf.foreign import murmur3
 from hfwm.schemes.foreign.base import ForeignScheme, SecondKey, ServerConfig, read_config
+from hfwm.schemes.foreign.synthid_text import SynthIDText, from_synthid_text
 from hfwm.schemes.parameters import Probability
 from hfwm.schemes.race import RaceScheme
 
 SETTINGS = ("key", "key_b", "context_window", "mixing_probability")
-SERVER_ONLY = ("max_probability", "default_enabled", "enforce_all")
+SYNTHID_SETTINGS = ("keys", "ngram_len")
+SERVER_ONLY = (
+    *("max_probability", "default_enabled", "enforce_all"),
+    *("num_candidates", "context_history_size", "skip_first_ngram_calls"),
+)
 
 
 class SGLangGumbel(ForeignScheme, RaceScheme):
@@ -43,12 +48,12 @@ def _halves(key: Key) -> list[Ids]:
     return [np.array(low), np.array(high)]
 
 
-def from_sglang(config: ServerConfig) -> SGLangGumbel:
+def from_sglang(config: ServerConfig) -> SGLangGumbel | SynthIDText:
     """Make a watermark that detects the text of an SGLang server.
 
     Args:
-        config: The server's watermark config, as a dict, as JSON text or as a JSON file. Its keys
-            are hexadecimal text.
+        config: The server's watermark config, as a dict, as JSON text or as a JSON file. It has
+            a hexadecimal `key` for the Gumbel algorithm, or a list of `keys` for SynthID.
 
     Returns:
         A watermark for `Detector`. It cannot generate.
@@ -60,7 +65,13 @@ def from_sglang(config: ServerConfig) -> SGLangGumbel:
         >>> wm = hfwm.from_sglang({"key": "9e3779b97f4a7c15", "context_window": 4})
         >>> detector = hfwm.Detector(wm, tokenizer)
     """
-    settings = read_config(config, SETTINGS + SERVER_ONLY)
+    settings = read_config(config, SETTINGS + SYNTHID_SETTINGS + SERVER_ONLY)
+    if "keys" in settings:
+        require(
+            settings.keys().isdisjoint(SETTINGS),
+            "The config mixes Gumbel's settings with SynthID's.",
+        )
+        return from_synthid_text(settings["keys"], settings.get("ngram_len", 5))  # type: ignore[arg-type]
     require("key" in settings, "The config has no key.")
     parameters = {
         "key_b": _from_hex(settings["key_b"]) if "key_b" in settings else None,

@@ -1,21 +1,19 @@
 """transformers' own green list and SynthID. Their PRF values come from its own classes."""
 
 import copy
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PlainValidator
+from pydantic import Field
 from transformers.generation import configuration_utils as configs
 from transformers.generation import logits_process as stock
 
 from hfwm.arrays import Floats, Ids
 from hfwm.errors import require
-from hfwm.keys import Key, KeyLike
-from hfwm.schemes.foreign.base import ForeignScheme
+from hfwm.schemes.foreign.base import ForeignScheme, LayerKeys, hidden_keys, key_of_layers
 from hfwm.schemes.parameters import Share
 from hfwm.schemes.synthid import MARKED_SHIFT
 from hfwm.schemes.token_scheme import MAX_CONTEXT_WIDTH, Deduplication
@@ -108,15 +106,10 @@ class TransformersGreenList(TransformersScheme):
         return True
 
 
-def _hidden_keys(keys: Iterable[KeyLike]) -> tuple[Key, ...]:
-    # These keys are usually small, so a fingerprint of each would give them all away.
-    return tuple(Key(Key.parse(key, warn=False).reveal(), fingerprint="hidden") for key in keys)
-
-
 class TransformersSynthID(TransformersScheme):
     """The mark of transformers' `SynthIDTextWatermarkingConfig`."""
 
-    keys: Annotated[tuple[Key, ...], PlainValidator(_hidden_keys)]
+    keys: LayerKeys
     sampling_table_size: Annotated[int, Field(gt=1, le=2**24)] = 2**16
     sampling_table_seed: int = 0
 
@@ -191,8 +184,8 @@ def from_transformers(
         )
         keys = [int(key) % 2**64 for key in config.keys]
         return TransformersSynthID(
-            int.from_bytes(hashlib.sha256(str(keys).encode()).digest()[:8]),  # for the fingerprint
-            keys=_hidden_keys(keys),
+            key_of_layers(keys),
+            keys=hidden_keys(keys),
             context_width=config.ngram_len - 1,
             sampling_table_size=config.sampling_table_size,
             sampling_table_seed=config.sampling_table_seed,
