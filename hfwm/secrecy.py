@@ -32,6 +32,8 @@ _KEY_FIELD = re.compile(
     rf"""(?:s|_b)?[\\"' ]{{0,9}}[:=][\s\\"'\[]{{0,40}}{_NUMBER}"""
 )
 _WATERMARK_SETTINGS = re.compile(r"""(?:hfwm-watermark|watermarking_config)\\*["']""")
+# The private half of a JSON Web Key, as in a signing key file.
+_PRIVATE_JWK = re.compile(r"""["']d\\*["']\s*:[\s\\"']{1,9}[\w-]{40}""")
 _FILE_NAME = re.compile(r"[^{}\n]*(?:[/\\][^{}\n]*|\.\w{1,8})")
 
 
@@ -52,6 +54,8 @@ def holds_key(text: str, known: Collection[str] = ()) -> bool:
 def mentions_key(text: str, known: Collection[str] = ()) -> bool:
     """Whether a text has a field with a key, as a watermark file does, or a long `known` key."""
     text = text.lower()
+    if "ed25519" in text and _PRIVATE_JWK.search(text):
+        return True
     if "key" in text and (values := _KEY_FIELD.findall(text)):
         if any(_is_key(value, known) for value in values):
             return True

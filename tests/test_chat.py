@@ -95,7 +95,8 @@ def test_spans_agree_with_string_search(tokenizer, parts):
 )
 def test_the_cpu_finds_the_spans_that_other_devices_do(rows, pairs, answer_start):
     spans, ids = Spans(tuple(pairs), None), torch.tensor(rows)
-    assert spans.inside(ids, answer_start).equal(spans.inside_by_torch(ids, answer_start))
+    for start in (answer_start, answer_start + 3 * torch.arange(len(rows))[:, None]):
+        assert spans.inside(ids, start).equal(spans.inside_by_torch(ids, start))
 
 
 def test_text_markers_find_their_tokenizer_or_say_so(writer, tokenizer):

@@ -146,7 +146,10 @@ def test_slow_requests_hold_up_nobody(http, desk, monkeypatch):
         assert http.post("/detect", json={"text": "Hi"}).status_code == 200
         assert dawdler.recv(99).startswith(b"HTTP/1.1 408")
         assert upload(b"quick", "192.0.2.2") == 200
-        monkeypatch.setattr("hfwm.serving.queues.MAX_LONG_WAITING", 6)
+        assert upload(b"of another size " * 20_000, "192.0.2.1") == 200
+        monkeypatch.setattr("hfwm.serving.queues.MAX_WAITING_EACH", 6)
+        assert [upload(b"quick", client) for client in ("192.0.2.1", "192.0.2.2")] == [503, 200]
+        monkeypatch.setattr("hfwm.serving.queues.MAX_WAITING", 6)
         assert upload(b"one too many", "192.0.2.2") == 503
         assert not any(job.done() for job in slow)
         finish.set()
@@ -193,7 +196,8 @@ def test_the_page(browser, http, desk, marked):  # noqa: F811
     expect(page.locator("#result")).to_be_hidden()
 
     dropped = page.evaluate_handle(
-        "([text, name]) => { const d = new DataTransfer(); d.items.add(new File([text], name)); return d }",
+        "([text, name]) => { const d = new DataTransfer();"
+        "d.items.add(new File([text], name)); return d }",
         [PROSE[:3000], HOSTILE],
     )
     page.dispatch_event("body", "drop", {"dataTransfer": dropped})

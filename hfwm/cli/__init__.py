@@ -12,7 +12,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from hfwm.cli import centroids, demo, detect, evaluate, generate, keygen, microscope
+from hfwm.cli import centroids, demo, detect, evaluate, generate, keygen, microscope, serve, verify
 from hfwm.cli.arguments import DiscreetGroup, refuse_key_arguments
 from hfwm.cli.streams import report_error
 from hfwm.secrecy import hide_keys
@@ -27,6 +27,9 @@ app = Typer(
 )
 for command in (demo.demo, keygen.keygen, generate.generate, detect.detect, evaluate.evaluate):
     app.command()(command)
+app.command()(serve.serve)
+app.command()(verify.verify)
+app.command()(verify.signing_key)
 app.command()(microscope.microscope)
 app.add_typer(centroids.app)
 

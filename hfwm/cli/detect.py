@@ -40,6 +40,8 @@ def detect(
     ] = None,
     fpr: Annotated[float, Option(help="The false-positive rate to accept.")] = 1e-3,
     as_json: Annotated[bool, Option("--json", help="One JSON line for each document.")] = False,
+    sign: Annotated[bool, Option("--sign", help="Print a signed result for each file.")] = False,
+    signing_key: options.SigningKey = None,
     show: Annotated[bool, Option("--show", help="Print the text, shaded by evidence.")] = False,
     text_column: Annotated[
         str | None, Option(help="A table's column. Default: text.", rich_help_panel=options.CORPORA)
@@ -86,6 +88,13 @@ def detect(
     if show and output:
         raise ValueError("--show prints to the terminal, so it cannot go with -o.")
     files = files or [STDIN]
+    if sign or signing_key:
+        from hfwm.cli import signed
+
+        others = prompt, test, show, text_column, id_column, output, scheduler, first_look
+        signed.check_options(sign, any(others) or not locate or method != "posterior")
+        desk = signed.open_desk(watermarks, signing_key, tokenizer, model, fpr, boilerplate)
+        raise Exit(signed.print_signed(desk, files))
     corpora.check_early(output, [*files, *watermarks, *(boilerplate or ())], overwrite)
 
     from hfwm.cli.watermarks import WatermarkFiles

@@ -21,6 +21,10 @@ Temperature = Annotated[float, Option(callback=_above_zero)]
 TopK = Annotated[int, Option(min=0, help="0 turns it off.")]
 TopP = Annotated[float, Option(min=0, max=1)]
 
+SigningKey = Annotated[
+    Path | None, Option(help="The key that signs. Default: signing-key.json, beside the first -w.")
+]
+
 IdColumn = Annotated[
     str | None,
     Option(help="The column that names each row. Default: id, if any.", rich_help_panel=CORPORA),

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
+from hfwm.cli import options
 from hfwm.cli.streams import report
 from hfwm.errors import require, require_extra
 
@@ -41,10 +42,11 @@ def serve(
         str | None, Option(help="A model to read with: stronger, and slow.", rich_help_panel=DESK)
     ] = None,
     fpr: Annotated[float, Option(help="The false-positive rate.", rich_help_panel=DESK)] = 1e-3,
-    signing_key: Annotated[
-        Path | None,
-        Option(help="Default: signing-key.json, beside the first -w.", rich_help_panel=DESK),
+    boilerplate: Annotated[
+        list[Path] | None,
+        Option(help="Unmarked texts, whose wording is not scored.", rich_help_panel=DESK),
     ] = None,
+    signing_key: options.SigningKey = None,
     token_file: Annotated[
         Path | None, Option(help="Tokens for scores, one a line.", rich_help_panel=DESK)
     ] = None,
@@ -76,7 +78,7 @@ def serve(
         hosts = [name.lower() for name in allow_host or ()]
         if hosts or ip_address(address).is_loopback:
             hosts += [*access.LOOPBACK_NAMES, address, host]
-        desk = open_desk(watermarks, signing_key, tokenizer, reader, fpr, model=model)
+        desk = open_desk(watermarks, signing_key, tokenizer, reader, fpr, boilerplate, model)
         desk.check_texts(["The first check compiles some loops, which takes seconds. " * 9])
 
         chat, wm = None, desk.detector.watermarks[0]

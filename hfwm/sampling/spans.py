@@ -131,17 +131,18 @@ class Spans:
         A span runs from after its opener to the end of its closer. Of the prompt, only an opener
         in the last two tokens counts, as in a chat template that ends in "<think>\\n". Otherwise
         a prompt that merely mentions a delimiter would switch the watermark off.
+
+        `answer_start` is one position for all rows, or [rows, 1].
         """
         if not ids.is_cpu:
             return self.inside_by_torch(ids, answer_start)
         inside = np.zeros((len(ids), ids.shape[1] + 1), bool)
+        starts = np.zeros(len(ids), np.int64) + np.asarray(answer_start).ravel()
         for opener, closer in self.pairs:
-            _fill_spans(
-                ids.numpy(), answer_start, opener is closer, *_tables(opener, closer), inside
-            )
+            _fill_spans(ids.numpy(), starts, opener is closer, *_tables(opener, closer), inside)
         return torch.from_numpy(inside)
 
-    def inside_by_torch(self, ids: Tensor, answer_start: int) -> Tensor:
+    def inside_by_torch(self, ids: Tensor, answer_start: int | Tensor) -> Tensor:
         """`inside` on any device."""
         inside = torch.zeros(len(ids), ids.shape[1] + 1, dtype=torch.bool, device=ids.device)
         if not ids.shape[1]:
@@ -214,7 +215,7 @@ def _ends_at(ids: Ids, place: int, automaton: Automaton) -> bool:
 @compiled
 def _fill_spans(
     ids: Ids,
-    answer_start: int,
+    answer_starts: Ids,
     is_fence: bool,
     may_end: Bools,
     opener: Automaton,
@@ -224,7 +225,8 @@ def _fill_spans(
     """One pass over each row, which stops only at the few tokens that can end a delimiter."""
     other = np.uint64(len(may_end) - 1)
     for row in range(len(ids)):
-        own, opened = ids[row], 0  # where the open span begins, or 0
+        own, answer_start = ids[row], answer_starts[row]
+        opened = 0  # where the open span begins, or 0
         for place in range(len(own)):
             if not may_end[min(np.uint64(own[place]), other)]:
                 continue

@@ -92,7 +92,7 @@ def build_app(desk: Desk, access: Access, chat: "ChatServer | None" = None) -> A
         With a token, the result also has the fields of `Detection.to_dict()`. Those include vLLM's
         `score` and `p_value`, and `num_scored_tokens` is added. They are not signed.
         """
-        is_trusted = access.admit(request, bearer and bearer.credentials)
+        is_trusted = access.admit(request, bearer.credentials if bearer else None)
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 check = await _receive(request, queues, access.max_bytes)

@@ -1,4 +1,4 @@
-"""The OpenAI-compatible API of `transformers serve`, in which no request can get around the mark."""
+"""The OpenAI-compatible API of `transformers serve`, where no request gets around the mark."""
 
 import uuid
 from collections.abc import Mapping
@@ -30,6 +30,7 @@ from hfwm.serving.engine import (
     TicketedIds,
     is_greedy,
 )
+from hfwm.serving.prompts import CheckedPrompts
 
 CANNOT_MARK = (
     "This server watermarks every answer, and cannot mark one that is not sampled. Use a "
@@ -131,10 +132,8 @@ class ChatServer:
         device, dtype = device_and_dtype()
         paging = ContinuousBatchingConfig()
         if device == "cpu":
-            cache_tokens, paging.max_batch_tokens = (
-                cache_tokens or CPU_CACHE_TOKENS,
-                CPU_BATCH_TOKENS,
-            )
+            cache_tokens = cache_tokens or CPU_CACHE_TOKENS
+            paging.max_batch_tokens = CPU_BATCH_TOKENS
         paging.num_blocks = cache_tokens and -(-cache_tokens // paging.page_size)
         state = GenerationState(continuous_batching=batching, cb_config=paging)
         dtype_name = str(dtype).removeprefix("torch.")
@@ -147,10 +146,11 @@ class ChatServer:
         # Set afterwards, or the manager would start an engine of its own.
         models = ModelManager(loader, state)
         models.force_model, models.engines = model, {engine.model_id: engine}
-        handlers = (ChatCompletionHandler, CompletionHandler, ResponseHandler)
-        self._app = build_server(
-            models, *(handler(models, state) for handler in handlers), None, None
+        handlers = (
+            type(stock.__name__, (CheckedPrompts, stock), {})(models, state)
+            for stock in (ChatCompletionHandler, CompletionHandler, ResponseHandler)
         )
+        self._app = build_server(models, *handlers, None, None)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The response and the receipt share this id, so it is not the client's to choose.

@@ -13,9 +13,9 @@ from jwt import PyJWK, PyJWTError
 from jwt.algorithms import OKPAlgorithm
 
 from hfwm.errors import require
-from hfwm.secrecy import SIGNING_FORMAT, Json, parse_json, read_file, write_secret
+from hfwm.secrecy import Json, parse_json, read_file, write_secret
 
-VERSION, ALGORITHM = 1, "EdDSA"
+FORMAT, VERSION, ALGORITHM = "hfwm-signing-keys", 1, "EdDSA"
 DEFAULT_FILE, DEFAULT_NAME = "signing-key.json", "hfwm"
 MAX_FILE_BYTES = 2**20
 _KIND = "a signing key file or a set of public keys"
@@ -57,13 +57,13 @@ class SigningKeys:
         if name or rotate or not path.exists():
             require(
                 os.access(path.parent, os.W_OK),
-                f"Cannot write the signing key in {path.parent}. Name another place for it.",
+                f"Cannot write the signing key in {path.parent}. Name another file for it.",
             )
             # Servers that start together must not each sign with a key that the next replaces.
             with FileLock(path.with_name(f".{path.name}.lock")):
                 old = cls._to_sign_with(path) if path.exists() else cls([])
                 keys = [_new_key(), *old._public_keys()] if rotate or not old.keys else old.keys
-                record = {"format": SIGNING_FORMAT, "version": VERSION, "name": name or old.name}
+                record = {"format": FORMAT, "version": VERSION, "name": name or old.name}
                 write_secret(
                     path, json.dumps(record | {"keys": keys}, indent=2) + "\n", overwrite=True
                 )
