@@ -33,7 +33,7 @@ class Run(NamedTuple):
     prompts: list[str] | None = None
 
 
-TEMPERATURES = (0.1, 0.3, 0.5, 0.7, 1.0)
+TEMPERATURES, COLD = (0.1, 0.3, 0.5, 0.7, 1.0), (0.1, 0.3)
 RUNS = {
     "main": Run(LARGE, 0.7, 96, 400),
     "cold": Run(LARGE, 0.3, 24, 200),
@@ -41,12 +41,10 @@ RUNS = {
     "spanish": Run(LARGE, 0.7, 24, 150, prompts=SPANISH),
     "distilgpt2": Run("distilbert/distilgpt2", 0.7, 24, 120),
     **{kind.__name__: Run(SMALL, 0.7, 24, 200, kind.__name__) for kind in SCHEMES},
-    **{f"long {name}": Run(SMALL, 0.7, 96, 400, name) for name in ("TextSeal", "SuffixCascade")},
-    **{
-        f"{name} at {temperature}": Run(SMALL, temperature, 48, 300, name)
-        for name in ("TextSeal", "SuffixCascade")
-        for temperature in TEMPERATURES
-    },
+    "long TextSeal": Run(SMALL, 0.7, 96, 400),
+    "long SuffixCascade": Run(SMALL, 0.7, 40, 400, "SuffixCascade"),
+    **{f"TextSeal at {t}": Run(SMALL, t, 48, 300) for t in TEMPERATURES},
+    **{f"SuffixCascade at {t}": Run(SMALL, t, 32, 300, "SuffixCascade") for t in COLD},
 }
 
 

@@ -53,14 +53,6 @@ def detect(
             rich_help_panel=options.CORPORA,
         ),
     ] = False,
-    first_look: Annotated[
-        float | None,
-        Option(
-            metavar="P",
-            help="Have --model read only the rows with a p-value under this without it. Try 0.1.",
-            rich_help_panel=options.CORPORA,
-        ),
-    ] = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
     workers: Annotated[
@@ -113,7 +105,6 @@ def detect(
         locate_method=method if locate else None,
         prompt=prompt,
         boilerplate=tuple(str(row.texts[0]) for row in templates.good_rows()),
-        first_look=first_look,
         has_second_pass=not independent,
     )
     if not (output or as_json):

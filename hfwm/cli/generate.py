@@ -48,7 +48,7 @@ def generate(
     from hfwm.corpus.output import BAD
     from hfwm.corpus.reading import PROMPT_PARSERS, STDIN, file_type, prompt_corpus
     from hfwm.corpus.tasks import ANSWERED, GenerateTask
-    from hfwm.corpus.text import read_text
+    from hfwm.files.reading import read_text
     from hfwm.secrecy import HOLDS_KEY
 
     if reward and not best_of:

@@ -98,6 +98,7 @@ class DetectTask(Task):
         watermark_names: What to call each watermark in a result.
         locate_method: If given, marked passages are searched for by this method.
         prompt: What every text answers, if that is known.
+        boilerplate: Texts whose wording is not scored.
     """
 
     watermark_names: tuple[str, ...]
@@ -108,7 +109,6 @@ class DetectTask(Task):
     locate_method: Literal["posterior", "cover"] | None
     prompt: str | None = None
     boilerplate: tuple[str, ...] = field(default=(), repr=False)
-    first_look: float | None = None
 
     columns: ClassVar[Mapping[str, str]] = {
         "verdict": "string",
@@ -234,7 +234,6 @@ def _load_detector(task: DetectTask) -> Detector:
         fpr=task.fpr,
         test=task.test,
         boilerplate=task.boilerplate,
-        first_look=task.first_look,
     )
 
 

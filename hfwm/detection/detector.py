@@ -54,8 +54,6 @@ class Detector:
             the strongest that the scheme and the other arguments allow.
         boilerplate: Texts that are known to be unmarked, such as form letters or a signature. Any
             run of eight tokens that a text shares with one of them is not scored.
-        first_look: With a reader, read only the texts whose p-value without it is at most this. At
-            0.1 unmarked text takes a tenth of the time, and a few faint marks are missed.
 
     Raises:
         TypeError: If `wm` is not a watermark.
@@ -79,7 +77,6 @@ class Detector:
         fpr: float = 1e-3,
         test: str | None = None,
         boilerplate: Iterable[TextOrIds] = (),
-        first_look: float | None = None,
     ) -> None:
         self.watermarks = checked_watermarks(wm, "Detector")
         self.fpr, self._test = checked_fpr(fpr), test
@@ -100,19 +97,11 @@ class Detector:
             for given in filter(None, tokenizers):
                 self._reader.check_vocabulary(given)
 
-        self._set_up(tokenizers)
+        self._scorers = list(map(self._scorer, self.watermarks, tokenizers))
+        self._setups = [self._setup(index) for index in range(len(self.watermarks))]
         if any(INDISTINGUISHABLE in (setup.caveat or "") for setup in self._setups):
             warnings.warn(INDISTINGUISHABLE, stacklevel=2)
         self._boilerplate = self._boilerplate_of(boilerplate)
-
-        self.first_look = first_look
-        self._without_reader: Detector | None = None
-        if first_look is not None:
-            require(reads, "A first look chooses the texts for a reader: pass model= or --model.")
-            require(self.fpr <= first_look <= 1, "The first look's p-value must be from fpr to 1.")
-            self._without_reader = quick = object.__new__(Detector)
-            vars(quick).update(vars(self), _reader=None, _test=None, _without_reader=None)
-            quick._set_up(tokenizers)
 
     def detect(
         self, text: TextOrIds, *, prompt: TextOrIds | None = None, search: bool = False
@@ -291,20 +280,6 @@ paragraphs from the same source could settle it.'
 
     def check(self, group: Group) -> list[Detection]:
         """Give each input of a group its result."""
-        if self._without_reader is None or self.first_look is None:
-            return self._check(group)
-        # A text that is read gets the reader's p-value, never the smaller of the two.
-        results = self._without_reader.check(group)
-        chosen = [at for at, result in enumerate(results) if result.p_value <= self.first_look]
-        if chosen:
-            again = Group(
-                [group.inputs[at] for at in chosen], group.method, boilerplate=group.boilerplate
-            )
-            for at, result in zip(chosen, self._check(again), strict=True):
-                results[at] = result
-        return results
-
-    def _check(self, group: Group) -> list[Detection]:
         group.log_fpr = math.log(self.fpr / len(self._setups))
         group.boilerplate = self._boilerplate.joined(group.boilerplate)
         by_watermark = [scorer.score(group) for scorer in self._scorers]
@@ -329,12 +304,8 @@ paragraphs from the same source could settle it.'
         # Naming each class makes the worker import it, in case it is the user's own.
         files = [(type(wm), wm.file_text(), wm.unsaved_arguments()) for wm in self.watermarks]
         model = self._reader.model if self._reader else None
-        settings = self.fpr, self._test, self.first_look, self._boilerplate
+        settings = self.fpr, self._test, self._boilerplate
         return _unpickle, (files, self.tokenizer, model, *settings)
-
-    def _set_up(self, tokenizers: list[Tokenizer | None]) -> None:
-        self._scorers = list(map(self._scorer, self.watermarks, tokenizers))
-        self._setups = [self._setup(index) for index in range(len(self.watermarks))]
 
     def _scorer(self, wm: Watermark, tokenizer: Tokenizer | None) -> TokenScorer | SentenceScorer:
         if isinstance(wm, TokenScheme):
@@ -394,12 +365,9 @@ def _unpickle(
     model: ModelLike | None,
     fpr: float,
     test: str | None,
-    first_look: float | None = None,
     boilerplate: Boilerplate | None = None,
 ) -> Detector:
     watermarks = [replace(loads(text), **unsaved) for _, text, unsaved in files]  # type: ignore[arg-type]
-    detector = Detector(
-        watermarks, tokenizer, model=model, fpr=fpr, test=test, first_look=first_look
-    )
+    detector = Detector(watermarks, tokenizer, model=model, fpr=fpr, test=test)
     detector._boilerplate = detector._boilerplate.joined(boilerplate)
     return detector

@@ -8,11 +8,12 @@ import json
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.resources import files
+from string import punctuation, whitespace
 
 import numpy as np
 from scipy import special
 
-from hfwm.arrays import Codes, Floats, Ids, compiled
+from hfwm.arrays import Bools, Codes, Floats, Ids, compiled
 from hfwm.detection.score_tables import LEVELS, STEP, ScoreTables, TabledStatistic
 from hfwm.detection.selection import Selection
 from hfwm.detection.statistics import Stream, Subset
@@ -71,12 +72,11 @@ class TokenClassifier:
         # The last row is for the edges of a text, and for ids that the tokenizer lacks.
         self.vectors = np.zeros((size + 1, *self.network.word_weights.shape[1:]), np.float32)
         self.is_known = np.arange(size + 1) == size
+        self.is_uncommon = np.ones(size + 1, bool)
 
     def surprise(self, selection: Selection) -> Floats:
         """[counted], higher where the generating model probably had more choice."""
-        ids = np.minimum(selection.ids, len(self.vectors) - 1)
-        if not (is_known := self.is_known.take(ids)).all():
-            self._learn(np.unique(ids[~is_known]))
+        ids = self._rows(selection.ids)
         weights = self.vectors, self.network.pattern_weights, self.network.output_weights
         return _surprise(
             ids, selection.starts, selection.places, pattern_features(selection), *weights
@@ -86,6 +86,16 @@ class TokenClassifier:
         """[counted], each token's class."""
         return _count_below(self.network.class_edges, self.surprise(selection))
 
+    def are_uncommon(self, ids: Ids) -> Bools:
+        """Whether each token is neither one of the commonest nor mere ASCII punctuation."""
+        return self.is_uncommon.take(self._rows(ids))
+
+    def _rows(self, ids: Ids) -> Ids:
+        ids = np.minimum(ids, len(self.vectors) - 1)
+        if not (is_known := self.is_known.take(ids)).all():
+            self._learn(np.unique(ids[~is_known]))
+        return ids
+
     def _learn(self, tokens: Ids) -> None:
         network, texts = self.network, token_texts(self.tokenizer, tokens.tolist())
         spellings = np.array(list(map(spelling_features, texts, tokens.tolist())), np.float32)
@@ -94,6 +104,10 @@ class TokenClassifier:
         for feature, weights in zip(spellings.T, network.spelling_weights, strict=True):
             by_word += feature[:, None, None] * weights
         self.vectors[tokens] = by_word
+        self.is_uncommon[tokens] = [
+            text not in network.words and bool(text.strip(punctuation + whitespace))
+            for text in texts
+        ]
         self.is_known[tokens] = True
 
 

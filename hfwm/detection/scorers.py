@@ -13,6 +13,7 @@ import torch
 from hfwm.arrays import Bools, Floats, Ids
 from hfwm.detection.boilerplate import Boilerplate, word_ids
 from hfwm.detection.documents import Document, TokenDocument, as_sentences, as_tokens
+from hfwm.detection.doubts import doubts
 from hfwm.detection.fitted import FittedStatistic, classifier_for, text_network
 from hfwm.detection.inputs import Input
 from hfwm.detection.localization import Method, Search, Window
@@ -126,25 +127,29 @@ class TokenScorer:
         reading = group.reading(self.tokenizer, self.reader) if self.reader else None
         variants, starts = _variants(self.spans, texts), [0, *accumulate(map(len, texts))]
 
+        def reading_of(windows: list[Window]) -> Reading | None:
+            parts = ((variants[number].document, part) for number, part in windows)
+            places = (starts[at] + np.arange(*part.indices(len(texts[at]))) for at, part in parts)
+            return reading and reading[np.concatenate([*places])]
+
         def statistic_of(windows: list[Window], limit: int | None = None) -> Statistic:
             parts = [(variants[number], part) for number, part in windows]
             skipped = [v.skipped[part] for v, part in parts if v.skipped is not None]
-            places = (
-                starts[v.document] + np.arange(*part.indices(len(texts[v.document])))
-                for v, part in parts
-            )
             return self.statistic(
                 [texts[v.document][part] for v, part in parts],
                 np.concatenate(skipped) if skipped else None,
-                reading and reading[np.concatenate([*places])],
+                reading_of(windows),
                 limit,
                 group.boilerplate,
             )
 
-        whole = statistic_of(
-            [(n, slice(None)) for n in range(len(variants))], self.scheme.max_marked
-        )
+        wholes = [(number, slice(None)) for number in range(len(variants))]
+        whole = statistic_of(wholes, self.scheme.max_marked)
         scores = self.score_statistic(whole)
+        nats = self.scheme.payload_bits * math.log(2) - group.log_fpr
+        found = doubts(whole.selection, self.tokenizer, reading_of(wholes), nats)
+        for score, doubt in zip(scores, found, strict=True):
+            score.doubt = doubt
         if group.method:
             Search(scores, self.streams, group.method, group.log_fpr).run(whole, statistic_of)
 

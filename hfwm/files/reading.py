@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import io
 import json
 import os
 import pickle
@@ -46,8 +47,7 @@ def read_document(data: bytes, name: str) -> tuple[str, Origin]:
     """
     kind, source, n_unread = format_of_file(data, name), None, 0
     if kind == "text":
-        require(len(data) <= 4 * MAX_LENGTH, TOO_LONG)
-        text = decode(data)
+        text = read_text(io.BytesIO(data))
     else:
         text, n_unread = cast(tuple[str, int], _ask_child(kind, data))
     require(len(text) <= MAX_LENGTH, TOO_LONG)
@@ -56,6 +56,13 @@ def read_document(data: bytes, name: str) -> tuple[str, Origin]:
     return text, Origin(
         hashlib.sha256(data).hexdigest(), source if source != text else None, n_unread
     )
+
+
+def read_text(file: IO[bytes]) -> str:
+    """Return plain text exactly as it was saved. See `read_document`."""
+    data = file.read(4 * MAX_LENGTH + 1)
+    require(len(data) <= 4 * MAX_LENGTH and len(text := decode(data)) <= MAX_LENGTH, TOO_LONG)
+    return text
 
 
 def read_sheets(data: bytes) -> list[list[list[str]]]:

@@ -209,6 +209,5 @@ def _verdict(side: Side, text: str, with_reader: bool) -> str:
 def _command(side: Side, record: Record, with_reader: bool) -> str:
     """The command that gives the page's verdict."""
     words = ["hfwm", "detect", "-w", watermark_file_name(side.checker.watermark.name), "text.txt"]
-    words += ["--locate"] * side.checker.searches
     words += ["--model", record.settings.model, f"--prompt={record.settings.prompt}"] * with_reader
     return shlex.join(words)
