@@ -9,11 +9,13 @@ import openai
 import pytest
 import torch
 import transformers as hf
+from transformers.cli.serving.utils import Modality
 
 import hfwm
 from hfwm.serving.chat import ChatServer
 from hfwm.serving.desk import Desk
 from hfwm.serving.engine import MarkedModel, Ticket
+from hfwm.serving.prompts import CheckedPrompts
 from hfwm.signing.keys import SigningKeys
 from tests.helpers import BOS, KEY
 from tests.serving import TRUSTED, serving
@@ -40,7 +42,7 @@ def server(request, chat_model, tokenizer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("chat")
     desk = Desk(hfwm.Detector(WM, tokenizer, fpr=1e-6), SigningKeys.open(folder / "keys"))
     with standard_output_to(folder / "receipts"):
-        chat = ChatServer(WM, str(chat_model), 11, request.param, cache_tokens=4096)
+        chat = ChatServer(WM, str(chat_model), 11, request.param, cache_tokens=1024)
 
     def receipt(response_id):
         lines = map(json.loads, (folder / "receipts").read_text().splitlines())
@@ -52,6 +54,7 @@ def server(request, chat_model, tokenizer, tmp_path_factory):
         settings = {"model": str(chat_model), "max_tokens": 60}
         yield SimpleNamespace(
             engine=chat.engine,
+            limit=1024 if request.param else 2048,
             http=http,
             client=client,
             settings=settings,
@@ -118,6 +121,41 @@ def test_no_request_removes_or_replaces_the_mark(server, stream):
     for path in ("/reset", "/load_model", "/v1/audio/transcriptions"):
         assert server.http.post(path).status_code == 404
     assert server.detect(text_of(server.ask()))["is_watermarked"]
+
+
+def test_an_answer_ends_where_the_context_or_the_cache_does(server, tokenizer):
+    def complete(n_tokens):
+        prompt = " the" * n_tokens
+        assert len(tokenizer.encode(prompt)) == n_tokens
+        return server.client.completions.create(prompt=prompt, **server.settings)
+
+    reply = complete(server.limit - 5)
+    assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (5, "length")
+    with pytest.raises(openai.BadRequestError, match="at most"):
+        complete(server.limit)
+
+
+def test_a_malformed_request_gets_its_cause(server):
+    for body, cause in [
+        ({"messages": [{"content": "Hi"}]}, "lacks the field 'role'"),
+        ({"messages": "Hi"}, "wrong type"),
+        ({"messages": HELLO, "chat_template_kwargs": {"chat_template": "Hi"}}, "variables"),
+    ]:
+        response = server.http.post("/v1/chat/completions", json=body)
+        assert (response.status_code, cause in response.text) == (400, True)
+    assert text_of(server.ask(extra_body={"chat_template_kwargs": {"enable_thinking": False}}))
+
+
+def test_a_message_names_no_file_or_address(tmp_path):
+    def inputs(url):
+        message = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}
+        handler = CheckedPrompts(None, None)
+        return handler.get_processor_inputs_from_messages([message], Modality.VLM)
+
+    assert inputs("data:image/png;base64,AAAA")[0]["content"][0]["type"] == "image"
+    for url in (str(tmp_path / "private.png"), "https://example.invalid/a.png"):
+        with pytest.raises(ValueError, match="opens no address or file"):
+            inputs(url)
 
 
 def test_the_operator_may_serve_greedy_requests_unmarked(server, monkeypatch):

@@ -32,6 +32,8 @@ def in_a_new_folder_with_a_fixed_key(tmp_path, monkeypatch):
     monkeypatch.setattr(hfwm, "new_key", lambda: next(made))
 
 
+# The serving page needs its servers, and has a test of its own.
+PYTHON_PAGES = [page for page in PAGES if blocks(page, "python") and page.name != "serving.md"]
 # What each page must achieve, as expressions in its own names. `printed` is its output.
 OUTCOMES = {
     "README.md": [
@@ -58,19 +60,27 @@ OUTCOMES = {
         "sem.centroids == centroids != hfwm.KSemStamp(sem.key).centroids",
     ],
     "keys.md": ["detector.detect('The file names the tokenizer, so this is read.').n_scored"],
-    "marking.md": ["ids.shape[1] == inputs.input_ids.shape[1] + 8"],
+    "marking.md": [
+        "ids.shape[1] == inputs.input_ids.shape[1] + 8",
+        "[result.error for result in results] == [None] * 3",
+        "receipts[0].key_fingerprint == wm.fingerprint",
+    ],
     "microscope.md": ["len(trace.steps) == 20", "'<script' not in read('evidence.html')"],
     "other-systems.md": [
         "hfwm.from_vllm(json.loads(read('vllm.json'))) == wm",
         "str(wm.key) not in read('vllm.json')",
     ],
     "own-scheme.md": ["type(wm) is CoinFlip"],
+    "recipes.md": [
+        "detector.detect(story) and detector.detect(fable.content)",
+        "len(receipts) == 1 and receipts[0].n_marked > 0",
+    ],
     "training.md": ["result.verdict == 'inconclusive' and result.n_scored > 0"],
 }
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PYTHON_PAGES, ids=lambda page: page.name)
 def test_python_blocks(page, capsys):
     torch.manual_seed(0)
     names = {"__name__": "docs"}

@@ -39,6 +39,7 @@ def test_a_result_verifies_for_its_text_alone(hfwm_command):
     code, out, _ = hfwm_command("verify", "result.json", "text.txt")
     assert (code, "verdict: watermarked" in out, "about text.txt" in out) == (0, True, True)
     assert not {"score", "p_value", "key_fingerprint"} & saved().keys()
+    assert out.endswith("Not signed, and so not checked: file\n")
     assert "was not checked" in hfwm_command("verify", "result.json")[1]
 
     text = Path("text.txt").read_text()

@@ -83,7 +83,7 @@ def detect(
     if sign or signing_key:
         from hfwm.cli import signed
 
-        others = prompt, test, show, text_column, id_column, output, scheduler, first_look
+        others = prompt, test, show, text_column, id_column, output, scheduler
         signed.check_options(sign, any(others) or not locate or method != "posterior")
         desk = signed.open_desk(watermarks, signing_key, tokenizer, model, fpr, boilerplate)
         raise Exit(signed.print_signed(desk, files))

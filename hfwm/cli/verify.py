@@ -32,8 +32,9 @@ def verify(
         "its keys at /.well-known/jwks.json.",
     )
     keys = keys or Path(DEFAULT_FILE)
+    saved = decode(_read(result, "a result"))
     try:
-        claims = results.verify(decode(_read(result, "a result")), SigningKeys.load(keys))
+        claims = results.verify(saved, SigningKeys.load(keys))
         hashes = results.hashes_of(_read(text, "a text")) if text else None
         about = "Which text it is about was not checked."
         if hashes and next(hashes) == claims.sha256:
@@ -48,6 +49,8 @@ def verify(
     print(printable(f"Verified with the keys in {keys}. {about}"))
     for name, value in claims.model_dump(exclude={"version", "is_watermarked"}).items():
         print(printable(f"{name}: {value}"))
+    if unsigned := results.unsigned_fields(saved):
+        print(printable(f"Not signed, and so not checked: {', '.join(unsigned)}"))
 
 
 def signing_key(

@@ -1,5 +1,6 @@
 """The OpenAI-compatible API of `transformers serve`, where no request gets around the mark."""
 
+import sys
 import uuid
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -87,7 +88,9 @@ class MarkedEngine(EngineClient):
             raise ValueError(f"The setting {problem['loc'][0]!r}: {problem['msg']}.") from None
         ticket = Ticket(_REQUEST_ID.get(), self.marks_greedy or not is_greedy(sampling))
         require(ticket.is_marked or self.serves_unmarked, CANNOT_MARK)
-        settings = sampling.model_dump()
+        # In place, since the handler reads it afterwards to tell why the answer ended.
+        settings["max_new_tokens"] = min(sampling.max_new_tokens, self._room_after(inputs))
+        settings = sampling.model_dump() | {"max_new_tokens": settings["max_new_tokens"]}
         if is_greedy(sampling):
             settings |= {"do_sample": False, "temperature": None, "top_k": None, "top_p": None}
         if not self.use_cb:
@@ -95,6 +98,16 @@ class MarkedEngine(EngineClient):
         ids = TicketedIds(inputs["input_ids"])
         ids.ticket = ticket
         return {"input_ids": ids}, settings
+
+    def _room_after(self, prompt: Inputs) -> int:
+        """transformers lets an answer run past the model's context, and fails it past the cache."""
+        limit = self.generation_state.context_length(self.model_config) or sys.maxsize
+        paging = self.generation_state.cb_config
+        if self.use_cb and paging.num_blocks:
+            limit = min(limit, paging.num_blocks * paging.page_size)
+        room = limit - prompt_length(prompt)
+        require(room > 0, f"A prompt and its answer may have {limit:,} tokens at most.")
+        return room
 
 
 class ChatServer:

@@ -1,6 +1,8 @@
 """Listens for the app, until it is told to stop or its model dies."""
 
+import signal
 import socket
+import sys
 from collections.abc import Callable
 
 import uvicorn
@@ -37,6 +39,8 @@ def run(app: ASGIApp, listener: socket.socket, has_failed: Callable[[], bool]) -
         timeout_graceful_shutdown=30,
     )
     server = uvicorn.Server(config)
+    # uvicorn raises the signal again when it is done, which would skip Python's clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     server.run([listener])
     if has_failed():
         raise RuntimeError("The model's process has died.")

@@ -50,7 +50,7 @@ class Signer:
     """Signs with the current key."""
 
     def __init__(self, keys: SigningKeys) -> None:
-        self._key = PyJWK(keys.keys[0], ALGORITHM).key
+        self._key = PyJWK(keys.keys[0], ALGORITHM)
         self._header = {"typ": TYPE, "kid": keys.keys[0]["kid"]}
 
     def sign(self, claims: Claims) -> dict[str, Json]:
@@ -80,7 +80,7 @@ def verify(saved: str, keys: SigningKeys) -> Claims:
     if key is None:
         raise NotVerifiedError("It was signed with a key that is not among these.")
     try:
-        payload = _JWS.decode(jws, PyJWK(key, ALGORITHM).key, [ALGORITHM])
+        payload = _JWS.decode(jws, PyJWK(key, ALGORITHM), [ALGORITHM])
     except PyJWTError:
         raise NotVerifiedError("The signature is wrong: the result has been changed.") from None
     fields = parse_json(payload, "a signed result")
@@ -91,6 +91,12 @@ def verify(saved: str, keys: SigningKeys) -> Claims:
         return Claims.model_validate(fields)
     except ValidationError:
         raise ValueError("This is no signed result: a field is missing.") from None
+
+
+def unsigned_fields(saved: str) -> list[str]:
+    """What a saved result says beside its signed fields, such as scores or a payload."""
+    record = parse_json(saved, "one signed result") if saved.lstrip().startswith("{") else {}
+    return [name for name in record if name not in SignedResult.model_fields]
 
 
 def hashes_of(content: bytes) -> Iterator[str]:
