@@ -21,6 +21,8 @@ from tests.helpers import BOS, KEY
 from tests.serving import TRUSTED, serving
 
 WM = hfwm.SuffixCascade(KEY, payload_bits=4)
+# The client warns that /v1/completions is old.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
@@ -116,6 +118,8 @@ def test_no_request_removes_or_replaces_the_mark(server, stream):
             server.ask(stream=stream, extra_body={"generation_config": json.dumps(settings)})
     with pytest.raises(openai.BadRequestError, match="pinned"):
         server.ask(stream=stream, model="another")
+    with pytest.raises(openai.UnprocessableEntityError, match="Unexpected fields"):
+        server.ask(stream=stream, extra_body={"watermarking_config": None})
     with pytest.raises(openai.BadRequestError, match="empty"):
         server.client.completions.create(prompt="", stream=stream, **server.settings)
     for path in ("/reset", "/load_model", "/v1/audio/transcriptions"):

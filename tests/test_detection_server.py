@@ -57,7 +57,9 @@ def test_a_token_adds_scores_passages_and_payloads(http, desk, marked):
     vllm = [result[name] for name in ("score", "p_value", "num_scored_tokens", "is_watermarked")]
     assert vllm == [expected.score, expected.p_value, expected.n_scored, True]
     [region] = result["regions"]
-    assert (abs(region["start"] - 3000) < 50, region["payload"]) == (True, 7)
+    assert [region] == expected.to_dict()["regions"]
+    assert region["start"] < 3000 + len(marked) / 2 < region["end"]
+    assert region["payload"] == 7
     assert verify(json.dumps(result), desk.keys).is_watermarked
     wrong = {"Authorization": f"Bearer {TOKEN}x"}
     assert http.post("/detect", json={"text": text}, headers=wrong).status_code == 401

@@ -20,11 +20,11 @@ MODEL, URL = "HuggingFaceTB/SmolLM2-135M-Instruct", "http://127.0.0.1:8000"
 
 @contextmanager
 def started(command):
-    """Yields the server's address, and checks that it stops cleanly and has logged nothing else."""
+    """Yields the server's address, and checks that it stops cleanly and has logged nothing since."""
     shell = ["bash", "-c", f"exec {command} --port 0"]
     with subprocess.Popen(shell, stderr=subprocess.PIPE, text=True) as server:
         try:
-            greeting = server.stderr.readline()
+            greeting = next((line for line in server.stderr if line.startswith("hfwm:")), "")
             address = re.search(r"http://127.0.0.1:\d+", greeting)
             assert address, greeting
             yield address[0]

@@ -42,6 +42,9 @@ def test_a_result_verifies_for_its_text_alone(hfwm_command):
     assert out.endswith("Not signed, and so not checked: file\n")
     assert "was not checked" in hfwm_command("verify", "result.json")[1]
 
+    for encoding in ("utf-8-sig", "utf-16"):  # as Notepad and PowerShell save it
+        Path("copy.json").write_text(json.dumps(saved(), indent=2), encoding, newline="\r\n")
+        assert hfwm_command("verify", "copy.json", "text.txt")[0] == 0
     text = Path("text.txt").read_text()
     Path("notepad.txt").write_text(f"{text}\n", "utf-8-sig", newline="\r\n")
     assert "but for line ends" in hfwm_command("verify", "result.json", "notepad.txt")[1]

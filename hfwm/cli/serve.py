@@ -1,5 +1,6 @@
 """`hfwm serve`: detection over HTTP and, with a model, a chat API that marks its answers."""
 
+import atexit
 import gc
 from ipaddress import ip_address
 from pathlib import Path
@@ -90,5 +91,6 @@ def serve(
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         marking = f", and answers marked with key {wm.fingerprint} at {url}/v1" if chat else ""
         gc.freeze()  # or each full collection would walk through all of torch
+        atexit.register(gc.unfreeze)  # or Triton would report its objects as leaks
         report(f"Detection is at {url}/{marking}. Ctrl+C stops it.")
         server.run(app, listener, lambda: chat is not None and chat.engine.is_dead)

@@ -32,7 +32,7 @@ def verify(
         "its keys at /.well-known/jwks.json.",
     )
     keys = keys or Path(DEFAULT_FILE)
-    saved = decode(_read(result, "a result"))
+    saved = decode(_read(result, "a result")).removeprefix("\ufeff")
     try:
         claims = results.verify(saved, SigningKeys.load(keys))
         hashes = results.hashes_of(_read(text, "a text")) if text else None

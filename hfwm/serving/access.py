@@ -70,8 +70,8 @@ def client_of(request: Request) -> str:
 
 def read_tokens(path: Path) -> list[str]:
     """The tokens in a file that has one on each line."""
-    tokens = [line.strip() for line in decode(read_file(path, "a token file", 2**20)).splitlines()]
-    tokens = list(filter(None, tokens))
+    text = decode(read_file(path, "a token file", 2**20)).removeprefix("\ufeff")
+    tokens = [token for line in text.splitlines() if (token := line.strip())]
     require(
         tokens and all(len(t) >= SHORTEST_TOKEN and t.isascii() and " " not in t for t in tokens),
         f"A token file has one token a line, of {SHORTEST_TOKEN} or more ASCII characters with no "

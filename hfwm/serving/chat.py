@@ -8,6 +8,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 from torch import Tensor
 from transformers import ContinuousBatchingConfig
@@ -22,7 +25,7 @@ from hfwm.errors import require
 from hfwm.loading import device_and_dtype
 from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.schemes.watermark import Watermark
-from hfwm.secrecy import refuse_key
+from hfwm.secrecy import hide_keys, refuse_key
 from hfwm.serving.engine import (
     LEAST_TEMPERATURE,
     LEAST_TOP_P,
@@ -164,9 +167,19 @@ class ChatServer:
             for stock in (ChatCompletionHandler, CompletionHandler, ResponseHandler)
         )
         self._app = build_server(models, *handlers, None, None)
+        for kind in (ValueError, HTTPException):
+            self._app.add_exception_handler(kind, _refusal)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The response and the receipt share this id, so it is not the client's to choose.
         _REQUEST_ID.set(request_id := str(uuid.uuid4()))
         MutableHeaders(scope=scope)["x-request-id"] = request_id
         await self._app(scope, receive, send)
+
+
+async def _refusal(request: Request, error: Exception) -> JSONResponse:
+    """In OpenAI's form, since their client shows nothing of transformers' `detail`."""
+    if not isinstance(error, HTTPException):
+        error = HTTPException(400, hide_keys(str(error)))
+    body = {"error": {"message": error.detail, "type": "invalid_request_error"}}
+    return JSONResponse(body, error.status_code)
