@@ -13,21 +13,21 @@ from hfwm.serving.desk import Desk, Finding
 # Texts of up to this many characters take milliseconds, and have a thread to themselves.
 SHORT = 20_000
 MAX_BATCH = 32
-# Each long text or file that waits is held in memory.
-LONG_THREADS, MAX_WAITING, MAX_WAITING_EACH = 4, 64, 32
-# A file or text of up to this size does not wait for the same client's larger ones.
-MEDIUM = 200_000
+# Files and longer texts of up to this size have some threads, and larger ones as many others.
+MEDIUM, THREADS = 200_000, 2
+# Each of those that waits is held in memory.
+MAX_WAITING, MAX_WAITING_EACH = 64, 32
 
 
 class Queues:
-    """One queue for short texts, which are checked in batches, and one for all the rest."""
+    """One queue for short texts, which are checked in batches, and two for the rest, by size."""
 
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._short, self._long = ThreadPoolExecutor(1), ThreadPoolExecutor(LONG_THREADS)
+        self._short, self._medium, self._large = map(ThreadPoolExecutor, (1, THREADS, THREADS))
         self._texts: list[tuple[str, asyncio.Future[Finding]]] = []
         self._batcher: asyncio.Task[None] | None = None
-        self._turns: WeakValueDictionary[tuple[str, bool], asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._waiting: Counter[str] = Counter()
 
     async def check_text(self, text: str, client: str) -> Finding:
@@ -62,9 +62,10 @@ class Queues:
             raise HTTPException(
                 503, "Too many files are waiting. Try again.", {"Retry-After": "10"}
             )
+        threads = self._large if size > MEDIUM else self._medium
         self._waiting[client] += 1
         try:
-            async with self._turns.setdefault((client, size > MEDIUM), asyncio.Lock()):
-                return await asyncio.wrap_future(self._long.submit(check))
+            async with self._turns.setdefault((client, threads), asyncio.Lock()):
+                return await asyncio.wrap_future(threads.submit(check))
         finally:
             self._waiting -= Counter([client])  # which forgets a client with none left
