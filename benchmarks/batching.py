@@ -1,6 +1,6 @@
 """Throughput of continuous batching with a watermark, against none.
 
-python benchmarks/batching.py DATA [--all] [--rounds N]
+python benchmarks/batching.py DATA [--scheme NAME ...] [--rounds N]
 """
 
 import argparse
@@ -12,7 +12,6 @@ import transformers
 from common import (
     KEY,
     SAMPLING,
-    SCHEMES,
     SMALL,
     describe_machine,
     heading,
@@ -50,15 +49,15 @@ def tokens_a_second(model, prompts: list[list[int]], sampling: dict, wm, on_answ
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--all", action="store_true", help="every token scheme")
+    parser.add_argument("--scheme", nargs="+", default=["SuffixCascade", "TextSeal", "SynthID"])
     parser.add_argument("--rounds", type=int, default=1)
     args = parser.parse_args()
 
     model, tokenizer = load(SMALL)
     prompts = [tokenizer.encode(prompt) for prompt in unseen_prompts(args.data)[:REQUESTS]]
-    schemes = SCHEMES if args.all else [hfwm.SuffixCascade, hfwm.TextSeal, hfwm.SynthID]
+    schemes = [getattr(hfwm, name) for name in args.scheme]
     arms = {"no watermark": (None,)} | {scheme.title: (scheme(KEY),) for scheme in schemes}
-    arms["SuffixCascade, with receipts"] = (hfwm.SuffixCascade(KEY), lambda receipt: None)
+    arms[f"{schemes[0].title}, with receipts"] = (schemes[0](KEY), lambda receipt: None)
     for arm in arms.values():  # Numba compiles on first use
         tokens_a_second(model, prompts[:1], SAMPLING, *arm)
 

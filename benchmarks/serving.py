@@ -1,6 +1,6 @@
 """`hfwm serve` under load: requests a second, memory, and short requests beside a huge one.
 
-python benchmarks/serving.py DATA [--requests N]
+python benchmarks/serving.py DATA [--requests N] [--scheme NAME ...]
 """
 
 import argparse
@@ -103,7 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--requests", type=int, default=20_000)
-    parser.add_argument("--scheme", nargs="+", default=["TextSeal"], help="one for each key")
+    parser.add_argument("--scheme", nargs="+", default=["SuffixCascade"], help="one for each key")
     args = parser.parse_args()
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL)
