@@ -22,7 +22,7 @@ from hfwm.sampling.repeats import occurs, repeat_lengths
 from hfwm.sampling.spans import MAX_DELIMITER_LENGTH, DelimiterPairs, Spans
 from hfwm.stats.laws import NullDistribution
 
-# (unmarked logits, marked logits) -> the marked ones, but in the rows that are sampled plainly
+# (unmarked logits, marked logits) -> the marked ones, except in rows that are sampled plainly
 Restore = Callable[[Tensor, Tensor], Tensor]
 # Fills rows of different lengths on the left. No vocabulary has this id, so it matches nothing.
 PADDING = 2**31 - 1
