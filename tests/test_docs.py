@@ -68,7 +68,7 @@ OUTCOMES = {
     "marking.md": [
         "ids.shape[1] == inputs.input_ids.shape[1] + 8",
         "[result.error for result in results] == [None] * 3",
-        "receipts[0].key_fingerprint == wm.fingerprint",
+        "[(r.n_marked, r.n_skipped) for r in receipts] == [(4, 4)]",
     ],
     "microscope.md": ["len(trace.steps) == 20", "'<script' not in read('evidence.html')"],
     "other-systems.md": [
