@@ -1,5 +1,6 @@
 """`POST /detect` and its page, over real sockets and in a real browser."""
 
+import asyncio
 import hashlib
 import json
 import logging
@@ -14,6 +15,7 @@ from playwright.sync_api import expect
 import hfwm
 from hfwm.serving.access import client_of, read_tokens
 from hfwm.serving.desk import Desk
+from hfwm.serving.queues import Queues
 from hfwm.signing.keys import SigningKeys
 from hfwm.signing.results import SignedResult, verify
 from tests.helpers import KEY, PROSE, generate
@@ -72,6 +74,17 @@ def test_many_clients_each_get_their_own_verdict(http, marked, writer, tokenizer
     with ThreadPoolExecutor(16) as pool:
         results = pool.map(lambda text: http.post("/detect", json={"text": text}).json(), texts * 4)
     assert [result["verdict"] for result in results] == verdicts * 4
+
+
+def test_a_text_that_fails_takes_no_other_with_it(desk, marked):
+    async def together():
+        checks = [queues.check_text(text, "anybody") for text in (marked, [-1], "")]
+        return await asyncio.gather(*checks, return_exceptions=True)
+
+    queues = Queues(desk)
+    first, failure, last = asyncio.run(together())
+    assert isinstance(failure, ValueError)
+    assert (first.signed["verdict"], last.signed["verdict"]) == ("watermarked", "inconclusive")
 
 
 def test_a_file_is_read_and_never_touches_the_disk(http, marked, monkeypatch):

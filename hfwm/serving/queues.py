@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakValueDictionary
 
@@ -46,15 +46,21 @@ class Queues:
     async def _check_batches(self) -> None:
         while self._texts:
             batch, self._texts = self._texts[:MAX_BATCH], self._texts[MAX_BATCH:]
-            job = self._short.submit(self._desk.check_texts, [text for text, _ in batch])
-            [outcome] = await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
-            for row, (_, future) in enumerate(batch):
+            job = self._short.submit(self._outcomes, [text for text, _ in batch])
+            for (_, future), outcome in zip(batch, await asyncio.wrap_future(job), strict=True):
                 if future.cancelled():
                     continue
-                if isinstance(outcome, BaseException):
+                if isinstance(outcome, Exception):
                     future.set_exception(outcome)
                 else:
-                    future.set_result(outcome[row])
+                    future.set_result(outcome)
+
+    def _outcomes(self, texts: list[str]) -> Sequence[Finding | Exception]:
+        """A text that cannot be checked fails only its own request."""
+        try:
+            return self._desk.check_texts(texts)
+        except Exception as error:
+            return [error] if len(texts) == 1 else [self._outcomes([text])[0] for text in texts]
 
     async def _in_turn(self, check: Callable[[], Finding], client: str, size: int) -> Finding:
         """One client can fill neither all the threads nor the whole queue."""
