@@ -6,6 +6,7 @@ python benchmarks/batching.py DATA [--scheme NAME ...] [--rounds N]
 import argparse
 import statistics
 import time
+from itertools import product
 from pathlib import Path
 
 import transformers
@@ -58,8 +59,9 @@ def main() -> None:
     schemes = [getattr(hfwm, name) for name in args.scheme]
     arms = {"no watermark": (None,)} | {scheme.title: (scheme(KEY),) for scheme in schemes}
     arms[f"{schemes[0].title}, with receipts"] = (schemes[0](KEY), lambda receipt: None)
-    for arm in arms.values():  # Numba compiles on first use
-        tokens_a_second(model, prompts[:1], SAMPLING, *arm)
+    # Numba compiles on first use, and has other loops for whole rows.
+    for arm, sampling in product(arms.values(), SETTINGS.values()):
+        tokens_a_second(model, prompts[:1], sampling, *arm)
 
     speeds = {(name, setting): [] for setting in SETTINGS for name in arms}
     for _ in range(args.rounds):
