@@ -92,5 +92,6 @@ def serve(
         marking = f", and answers marked with key {wm.fingerprint} at {url}/v1" if chat else ""
         gc.freeze()  # or each full collection would walk through all of torch
         atexit.register(gc.unfreeze)  # or Triton would report its objects as leaks
+        gc.set_threshold(700)  # Python's own, since a failed request's body can hang in a cycle
         report(f"Detection is at {url}/{marking}. Ctrl+C stops it.")
         server.run(app, listener, lambda: chat is not None and chat.engine.is_dead)

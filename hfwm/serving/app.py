@@ -1,6 +1,7 @@
 """The routes of `hfwm serve`. None of them stores a text, logs one, or sends one back."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated
@@ -76,6 +77,8 @@ def build_app(desk: Desk, access: Access, chat: "ChatServer | None" = None) -> A
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=access.max_bytes)
+    # It would log each malformed form, with some of its bytes.
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
     queues = Queues(desk)
 
     @app.post(
