@@ -1,6 +1,6 @@
-"""Marked passages inside 8,000 tokens of human text.
+"""Marked passages inside 8,000 tokens of human text, and what the search for them costs.
 
-python benchmarks/localization.py DATA CACHE
+python benchmarks/localization.py DATA CACHE [--reader] [--cover]
 """
 
 import random
@@ -8,17 +8,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from answers import answers, watermark
-from common import LARGE, SMALL, heading, load, read_rows, row
+from answers import RUNS, answers, watermark
+from common import SMALL, heading, load, read_rows, row
 from readings import detector, remember_readings
 
 HUMAN_TOKENS = 8000
-DOCUMENTS, DOCUMENTS_READ = 200, 12
+DOCUMENTS, DOCUMENTS_READ = 120, 12
+NAMES = ("long SuffixCascade", "long TextSeal")
 
 
 def build(seed: int, human: list[list[int]], marked: list[list[int]], count: int, length: int):
     """A text, and which of its characters are marked."""
-    rng, tokenizer = random.Random(seed), load(LARGE)[1]
+    rng, tokenizer = random.Random(seed), load(SMALL)[1]
     background = [token for ids in rng.sample(human, 40) for token in ids][:HUMAN_TOKENS]
     long_enough = [ids[:length] for ids in marked if len(ids) >= length]
     passages = [long_enough[(seed * count + n) % len(long_enough)] for n in range(count)]
@@ -38,29 +39,40 @@ def overlap(regions, truth: np.ndarray) -> float:
     return (found & truth).sum() / (found | truth).sum()
 
 
-def main(data: Path, cache: Path) -> None:
-    remember_readings(cache)
-    tokenizer, rows = load(LARGE)[1], read_rows(data, "human")
+def passages(data: Path, cache: Path, reader: str | None) -> None:
+    tokenizer, rows = load(SMALL)[1], read_rows(data, "human")
     prose = ("news", "encyclopedic", "narrative", "answer")
     human = [r["text"] + "\n\n" for r in rows if r["lang"] == "en" and r["domain"] in prose]
-    human, marked = (
-        tokenizer(texts)["input_ids"] for texts in (human, answers("main", data, cache))
-    )
-    columns = (f"{what}, {m}" for what in ("Found", "Mean IoU") for m in ("posterior", "cover"))
-    heading("Localization at fpr 0.001", "Marked tokens", "Reader", "Texts", *columns)
+    human, n = tokenizer(human).input_ids, DOCUMENTS_READ if reader else DOCUMENTS
+    columns = ("Distinct answers", "Flagged alone", "Texts", "Found", "Mean IoU", "IoU if found")
+    heading("Localization at fpr 0.001", "Scheme", "Marked tokens", *columns)
     for count, length in ((1, 400), (5, 120)):
-        for reader, n in ((None, DOCUMENTS), (SMALL, DOCUMENTS_READ)):
-            check = detector(watermark("main"), LARGE, reader)
+        for name in NAMES:
+            marked = tokenizer(answers(name, data, cache)).input_ids
+            check = detector(watermark(name), SMALL, reader)
+            alone = check.detect_batch([ids[:length] for ids in marked if len(ids) >= length])
             outcomes = [
-                [(result.is_watermarked, overlap(result.regions, truth)) for result in results]
+                (result.is_watermarked, overlap(result.regions, truth))
                 for text, truth in (build(seed, human, marked, count, length) for seed in range(n))
-                for results in [[check.locate(text, method) for method in ("posterior", "cover")]]
+                for result in [
+                    check.locate(text, "cover" if "--cover" in sys.argv else "posterior")
+                ]
             ]
-            found, iou = np.mean(outcomes, 0).T
-            cells = [f"{share:.0%}" for share in found] + [f"{value:.2f}" for value in iou]
-            row(f"{count} × {length}", reader or "none", n, *cells)
-    print(f"\n{sum(len(ids) >= 400 for ids in marked)} distinct answers reach 400 tokens.")
+            found, iou = np.mean(outcomes, 0)
+            cells = len(alone), sum(map(bool, alone)), n, f"{found:.1%}", f"{iou:.2f}"
+            row(RUNS[name].scheme, f"{count} × {length}", *cells, f"{iou / found:.2f}")
+
+
+def whole_texts(data: Path, cache: Path, reader: str | None) -> None:
+    heading("Digits of p that wholly marked answers lose", "Scheme", "Answers", "Mean", "Most")
+    for name in NAMES:
+        check, texts = detector(watermark(name), SMALL, reader), answers(name, data, cache)
+        lost = [check.locate(text).log10_p - check.detect(text).log10_p for text in texts]
+        row(RUNS[name].scheme, len(texts), f"{np.mean(lost):.2f}", f"{max(lost):.2f}")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    data, cache = map(Path, sys.argv[1:3])
+    remember_readings(cache)
+    for measure in (whole_texts, passages):
+        measure(data, cache, SMALL if "--reader" in sys.argv else None)

@@ -71,18 +71,19 @@ def test_keygen_takes_parameters_and_never_prints_the_key(run):
 
 def test_json_lines_and_a_bad_file_among_good_ones(run, marked, tmp_path, tokenizer):
     files = {"a": f"\ufeff{marked}".encode(), "b": marked.encode("utf-16"), "c": PROSE.encode()}
-    for name, data in (files | {"d": b"caf\xe9", "e": b""}).items():
+    for name, data in (files | {"d": b"\x89PNG\r\n\x1a\n\0\0", "e": b""}).items():
         (tmp_path / name).write_bytes(data)
     code, out, err = run("detect", "-w", "wm.json", "--json", *"abcdef")
     rows = [json.loads(line) for line in out.splitlines()]
     verdicts = [(row["file"], row["verdict"]) for row in rows]
-    assert verdicts == [("a", "watermarked"), ("c", "not_detected"), ("e", "inconclusive")]
+    assert verdicts[:2] == [("a", "watermarked"), ("b", "watermarked")]
+    assert verdicts[2:] == [("c", "not_detected"), ("e", "inconclusive")]
     assert rows[0]["text_sha256"] == hashlib.sha256(files["a"]).hexdigest()
-    assert rows[1].items() >= hfwm.Detector(hfwm.load("wm.json")).detect(PROSE).to_dict().items()
+    assert rows[2].items() >= hfwm.Detector(hfwm.load("wm.json")).locate(PROSE).to_dict().items()
     assert code == 2
     *errors, summary = err.splitlines()
-    assert [line.split(": ")[2] for line in errors] == ["b", "d", "f"]
-    assert "checked 3: 1 watermarked, against at most 0.003 expected by chance" in summary
+    assert [line.split(": ")[2] for line in errors] == ["d", "f"]
+    assert "checked 4: 2 watermarked, against at most 0.004 expected by chance" in summary
 
 
 def test_several_watermarks_a_model_and_locate(run, marked, model_folder):

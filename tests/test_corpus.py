@@ -81,7 +81,7 @@ def test_each_row_gets_the_result_that_it_gets_alone(run, texts, name):
     for row, text in zip(rows, texts, strict=True):
         assert bool(row["error"]) == (text is None)
         if text:
-            assert float(row["log10_p"]) == detector.detect(text).log10_p
+            assert float(row["log10_p"]) == detector.locate(text).log10_p
     assert (code, out) == (2, "")
     assert "in.jsonl, row 8: the text is missing" in err
     assert "checked 59: 6 watermarked, against at most 0.059 expected by chance" in err
@@ -94,7 +94,8 @@ def test_workers_give_the_same_lines(run, texts):
         assert run(*DETECT, "in.jsonl", view, "--workers", 3) == run(*ALONE, "in.jsonl", view)
     lines = run(*ALONE, "in.jsonl")[1].splitlines()
     assert lines[0].startswith("in.jsonl, row 1 (0): watermarked")
-    assert lines[7] == "in.jsonl, row 8 (7): error: the text is missing"
+    assert lines[1].startswith("  characters 0 to ")
+    assert lines[8] == "in.jsonl, row 8 (7): error: the text is missing"
 
 
 @pytest.mark.parametrize(("characters", "ahead"), [(1000, 7), (20_000_000, 2)])
@@ -265,17 +266,17 @@ def test_a_killed_worker_says_that_the_run_resumes(run, texts, monkeypatch):
     assert read("out.jsonl") == read("whole.jsonl")
 
 
-@pytest.mark.parametrize(("method", "options"), [("detect_batch", []), ("locate", ["--locate"])])
-def test_a_text_that_the_detector_refuses_is_a_bad_row(run, texts, monkeypatch, method, options):
+@pytest.mark.parametrize("options", [[], ["--no-locate", "--independent"]])
+def test_a_text_that_the_detector_refuses_is_a_bad_row(run, texts, monkeypatch, options):
     run(*ALONE, "in.jsonl", "-o", "whole.jsonl", *options)
-    check = getattr(hfwm.Detector, method)
+    check = hfwm.Detector.check
 
-    def refuse_one(detector, given, *rest, **prompt):
-        if texts[13] in ([given] if isinstance(given, str) else given):
+    def refuse_one(detector, group):
+        if texts[13] in [item.content for item in group.inputs]:
             raise ValueError("Too many tokens.")
-        return check(detector, given, *rest, **prompt)
+        return check(detector, group)
 
-    monkeypatch.setattr(hfwm.Detector, method, refuse_one)
+    monkeypatch.setattr(hfwm.Detector, "check", refuse_one)
     assert "2 more had an error" in run(*ALONE, "in.jsonl", "-o", "out.jsonl", *options)[2]
     expected = read("whole.jsonl")
     expected[13] = {"file": "in.jsonl", "row": 14, "id": 13, "error": "Too many tokens."}
@@ -283,9 +284,9 @@ def test_a_text_that_the_detector_refuses_is_a_bad_row(run, texts, monkeypatch, 
     assert "row 14 (13): error: Too many tokens." in run(*ALONE, "in.jsonl", *options)[1]
 
 
-def test_a_setting_that_fails_on_every_row_stops_the_run(run, texts, sem):
-    sem.save("sem.json")
-    code, out, err = run("detect", "-w", "sem.json", "in.jsonl", "--locate")
+def test_a_setting_that_fails_on_every_row_stops_the_run(run, texts, monkeypatch):
+    monkeypatch.setattr(hfwm.Detector, "check", Mock(side_effect=ValueError("NaN logits.")))
+    code, out, err = run(*ALONE, "in.jsonl")
     assert (code, out, len(err.splitlines()), "row" in err) == (2, "", 1, False)
 
 

@@ -15,6 +15,7 @@ from hfwm.corpus.delimited import parse_delimited
 from hfwm.corpus.formats import Csv
 from hfwm.corpus.reading import Corpus
 from hfwm.corpus.rows import Columns
+from tests.documents import xlsx
 
 TEXT = Columns((("text",),))
 ROWS = [("a", 'One, "two";\nthree'), ("007", "Café\u2028\t四"), ("c", "")]
@@ -60,6 +61,10 @@ SAVED = {
     ),
     "low.csv": "\n" * 200 + CSV,
     "inches.csv": CSV.replace("id,text", 'id,text,5"'),
+    "unicode.tsv": table([("id", "text"), *ROWS], delimiter="\t").encode("utf-16"),
+    "powershell.jsonl": JSONL.encode("utf-16"),
+    "array.json": json.dumps([{"id": i, "text": t} for i, t in ROWS], indent=2),
+    "book.xlsx": xlsx([("Export", ""), ("id", "text"), *ROWS]),
     "packed.csv.gz": gzip.compress(CSV.encode(), mtime=0),
 }
 
@@ -67,6 +72,20 @@ SAVED = {
 @pytest.mark.parametrize("name", SAVED)
 def test_files_as_people_save_them(read, name):
     assert read(name, SAVED[name]) == ROWS
+
+
+def test_a_table_that_excel_saved_in_windows_1252(read):
+    text = "Le café était déjà fermé, et l’hôtel aussi. Où dîner à présent ?"
+    assert read("a.csv", f"id;text\r\n1;{text}\r\n".encode("cp1252")) == [("1", text)]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_damaged_row_among_utf_8_is_a_bad_row(read, name):
+    line = "1,{}\n" if name == "a.csv" else '{{"id": "1", "text": "{}"}}\n'
+    good = line.format("déjà").encode()
+    data = b"id,text\n" * (name == "a.csv") + good + line.format("café").encode("cp1252") + good
+    first, error, last = read(name, data)
+    assert (first, "UTF-8" in error, last) == (("1", "déjà"), True, ("1", "déjà"))
 
 
 def test_parquet_and_two_columns(tmp_path):
@@ -86,7 +105,7 @@ def test_parquet_and_two_columns(tmp_path):
 )
 def test_any_text_survives_csv(texts, separator, alone):
     rows = [[text] if alone else ["1", text] for text in ["text", *texts]]
-    file = io.BytesIO(table(rows, delimiter=separator).encode())
+    file = io.BufferedReader(io.BytesIO(table(rows, delimiter=separator).encode()))
     assert [text for _, text in parse_delimited(file, TEXT)] == texts
 
 
@@ -97,13 +116,11 @@ def test_any_text_survives_csv(texts, separator, alone):
         ("a.jsonl", b"[1, 2]", "not a JSON object"),
         ("a.jsonl", b'{"body": "x"}', "missing"),
         ("a.jsonl", b'{"text": 7}', "int"),
-        ("a.jsonl", b'{"text": "caf\xe9"}', "UTF-8"),
         ("a.jsonl", b'{"text": ' + b"[" * 9999, "line"),
         ("a.csv", b"2,unquoted, comma", "3 cells"),
         ("a.csv", b"2", "1 cells"),
         ("a.csv", b'2,"never closed', "quote"),
         ("a.csv", b'2,"closed" early', "quote"),
-        ("a.csv", b"2,caf\xe9", "UTF-8"),
     ],
     ids=lambda value: ascii(value)[:30],
 )
@@ -128,11 +145,11 @@ def test_a_bad_row_is_reported_in_its_place(read, name, bad, cause, at):
         ("a.txt", '\ufeff{\r\n  "format": "hfwm-watermark",', "a watermark file"),
         ("a.json", '{"format":"hfwm-watermark"}', "a watermark file"),
         ("a.csv", "text,text\nx,y\n", "2 columns"),
-        ("a.csv", CSV.encode("utf-16"), "UTF-16"),
-        ("a.jsonl", JSONL.encode("utf-16"), "UTF-16"),
+        ("a.csv", bytes(range(256)) * 9, "binary"),
+        ("a.xlsx", CSV, "no Excel file"),
         ("a.jsonl", '{"body": "x"}\n' * 200, "'body'"),
-        ("a.json", '[{"text": "x"},\n{"text": "y"}\n]', "array"),
-        ("a.json", '{\n"text": "x"\n}', "not JSON Lines"),
+        ("a.jsonl", '[{"text": "x"},\n{"text": "y"}\n]', "array"),
+        ("a.json", '[{"text": "x"},\n{"text": "y', "cut short"),
         ("a.parquet", "id,text\n1,x\n", "Parquet"),
         ("a.jsonl.gz", JSONL, "gzip"),
     ],
@@ -163,7 +180,8 @@ def test_our_own_csv_reads_back_exactly(texts):
     records = [{"file": "f", "id": t, "text": t, "error": "no" * (t is None)} for t in texts]
     result_format.join([result_format.encode(records)], file)
     data = file.getvalue()
-    assert list(parse_delimited(io.BytesIO(data), TEXT)) == [[text or None, text] for text in texts]
+    rows = parse_delimited(io.BufferedReader(io.BytesIO(data)), TEXT)
+    assert list(rows) == [[text or None, text] for text in texts]
     cells = (cell for row in csv.reader(io.StringIO(data.decode(), newline="")) for cell in row)
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in cells)
 
@@ -178,8 +196,8 @@ def test_open_quotes_are_not_read_again_and_again(read):
 
 @pytest.mark.parametrize("length", [150, 5000])
 def test_the_size_limit(read, monkeypatch, length):
-    for module in ("text", "rows"):
-        monkeypatch.setattr(f"hfwm.corpus.{module}.MAX_LENGTH", 100)
+    for module in ("files.reading", "corpus.rows"):
+        monkeypatch.setattr(f"hfwm.{module}.MAX_LENGTH", 100)
     for module in ("text", "delimited"):
         monkeypatch.setattr(f"hfwm.corpus.{module}.MAX_ROW_LENGTH", 700)
     long, longest = "é" * length, "é" * 100

@@ -104,3 +104,18 @@ def test_diversity_and_loops():
     assert quality.loops(fresh[:50] + fresh[50:60] * 8)
     assert not quality.loops(fresh + fresh[:20])
     assert not quality.loops([])
+
+
+@pytest.mark.parametrize(
+    ("shares", "needed"),
+    [
+        ({50: 0.5, 100: 0.9, 200: 1.0, 400: None}, 150),
+        ({50: 1.0, 100: 0.75, 200: 1.0}, 180),
+        ({100: 1.0, 50: 0.96}, 50),
+        ({50: 1.0, 100: 0.9}, None),
+        ({50: None}, None),
+    ],
+)
+def test_the_tokens_needed_are_where_the_share_stays_at_95_percent(shares, needed):
+    given = {n: share and estimates.Estimate(share, None, None, 1) for n, share in shares.items()}
+    assert estimates.length_needed(given) == needed

@@ -67,6 +67,7 @@ def test_figures_are_those_of_the_answers(report, tokenizer):
     results = detector.detect_batch([text for samples in arm.answers for text in samples])
     assert arm.evidence.value == pytest.approx(-sum(r.log10_p for r in results) / 8)
     assert list(arm.detected_by_length) == [25, 50, 100, 200]
+    assert 25 <= arm.tokens_needed <= 200
     # Eight answers to four prompts are four trials.
     assert (arm.detected.n, arm.detected.low) == (4, pytest.approx(0.025**0.25))
     assert (arm.false_positives_human.value, arm.false_positives_human.n) == (0, 8)

@@ -12,6 +12,7 @@ import transformers as hf
 
 import hfwm
 from hfwm.keys import Key
+from hfwm.prf.foreign import synthid_text_bits
 from tests.helpers import BOS, KEY, TEXTS, assert_valid, generate, keys, random_ids, vectors
 
 SGLANG, META = vectors("sglang"), vectors("textseal")
@@ -36,6 +37,7 @@ FOREIGN = {
     "meta": partial(hfwm.from_textseal, ngram=3),
     "meta hires": partial(hfwm.from_textseal, ngram=3, prf="hires", textseal2=True),
     "transformers": lambda key: hfwm.from_transformers(green_list(key), vocab_size=1024),
+    "synthid-text": lambda key: hfwm.from_synthid_text(synthid(key).keys),
     "transformers synthid": lambda key: hfwm.from_transformers(synthid(key)),
 }
 
@@ -108,6 +110,29 @@ def test_sglang_detection():
         result = hfwm.Detector(wm).detect(row["prompt"][-wm.context_width :] + row["token_ids"])
         assert (result.n_scored, result.score) == (row["n"], pytest.approx(row["score"]))
         assert result.log10_p * np.log(10) == pytest.approx(row["log_p_value"], abs=1e-6)
+
+
+def test_synthid_text_hash():
+    for row in vectors("synthid-text"):
+        *context, token = row["ngram"]
+        bits = synthid_text_bits(row["keys"], np.array([context]), np.array([[token]]))
+        assert "".join(str(bits[key].item()) for key in row["keys"]) == row["bits"]
+
+
+def test_text_that_sglangs_synthid_marked():
+    """Written by SGLang 1.0.1's own `synthid_tournament_torch`, from 8 candidates a step."""
+    row = vectors("sglang-synthid")
+    wm = hfwm.from_sglang(row["config"])
+    assert wm == hfwm.from_synthid_text(row["config"]["keys"], ngram_len=4)
+    result = hfwm.Detector(wm).detect(row["token_ids"])
+    assert (result.is_watermarked, result.score) == (True, row["g_total"])
+    assert not hfwm.Detector(hfwm.from_synthid_text(row["config"]["keys"])).detect(row["token_ids"])
+
+
+@pytest.mark.parametrize("given", [[], "654", [1.5], [2**64], 654])
+def test_bad_synthid_keys_are_refused(given):
+    with pytest.raises(ValueError, match="list of 64-bit integers"):
+        hfwm.from_synthid_text(given)
 
 
 def test_meta_hashes():

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from hfwm.arrays import Ids
 from hfwm.detection.statistics import Statistic, Subset
@@ -13,9 +14,10 @@ MAX_REGIONS = 5
 
 
 def cover(
-    statistic: Statistic, run: slice, stream: int | None, log_fpr: float
+    statistic: Statistic, run: slice, stream: int | None, log_fpr: float, log_cost: float
 ) -> tuple[float, list[Passage]]:
-    """The ln p of a run of counted tokens, and its passages if that is at most `log_fpr`."""
+    """The ln p of a run of counted tokens, and its passages if they pass `log_fpr` at this cost."""
+    log_fpr -= log_cost
     values, tokens = statistic.values(stream, run), np.arange(run.start, run.stop)
     n = len(values)
 
@@ -26,6 +28,9 @@ def cover(
     excess = np.concatenate([[0], np.cumsum(values - statistic.means[run])])
     variance = np.concatenate([[0], np.cumsum(statistic.variances[run])])
     z = (excess[stops] - excess[starts]) / np.sqrt(variance[stops] - variance[starts] + 1e-12)
+    # Exact tails are slow, and most of a long text's windows could never pay their cost.
+    if special.log_ndtr(-max(z.max(), excess[-1] / math.sqrt(variance[-1] + 1e-12))) > -log_cost:
+        return 0.0, []
     # The answer is the best of three tests: the whole, one window, and a union of windows.
     log_three, log_windows = math.log(3), math.log(len(z))
     whole = best = log_tail(slice(0, n)) + log_three

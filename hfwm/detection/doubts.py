@@ -48,9 +48,9 @@ def _guess(selection: Selection, tokenizer: Tokenizer | None, reading: Reading |
     if reading is not None:
         return Guess(reading.log_prob[places] < reading.rival_log_probs[places, 0], 0.3)
     if tokenizer is None:
-        return Guess(_are_new(ids, starts, 1)[places], 0.32)
+        return Guess(_are_new(ids, starts, 1)[places], 0.33)
     is_telling = classifier_for(tokenizer).are_uncommon(selection.tokens[:, 0])
-    return Guess(_are_new(ids, starts, 2)[places] & is_telling, 0.22)
+    return Guess(_are_new(ids, starts, 2)[places] & is_telling, 0.25)
 
 
 @compiled

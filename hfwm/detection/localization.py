@@ -131,7 +131,7 @@ class Search:
         log_cost = frame.log_cost + (0 if self.streams is None else math.log(len(self.streams)))
         origin, runs = selection.starts[frame.number], list[Passage]()
         if self.is_cover:
-            log_p, runs = cover(statistic, run, stream, self.log_fpr - log_cost)
+            log_p, runs = cover(statistic, run, stream, self.log_fpr, log_cost)
         else:
             n_entries = None
             if frame.first is not None:

@@ -6,8 +6,9 @@ over prompts, and its interval counts the prompts, not the answers.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean, stdev
 from typing import TypeAlias
 
@@ -55,6 +56,17 @@ def exponential(logs: Estimate | None) -> Estimate | None:
         return None
     low, high = (None if end is None else math.exp(min(end, 700)) for end in (logs.low, logs.high))
     return Estimate(math.exp(logs.value), low, high, logs.n)
+
+
+def length_needed(shares: Mapping[int, Estimate | None], goal: float = 0.95) -> int | None:
+    """The length from which a share stays at the goal, by a straight line between two lengths."""
+    points = sorted((length, share.value) for length, share in shares.items() if share)
+    if not points or points[-1][1] < goal:
+        return None
+    for (short, low), (long, high) in reversed([*pairwise(points)]):
+        if low < goal:
+            return round(short + (long - short) * (goal - low) / (high - low))
+    return points[0][0]
 
 
 def _by_group(observations: Observations) -> list[float]:

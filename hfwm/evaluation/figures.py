@@ -41,6 +41,8 @@ class Arm:
         detected: The share of whole answers that are flagged.
         evidence: An answer's mean -log10 p.
         detected_by_length: Of answers cut to so many tokens. Shorter ones are left out.
+        tokens_needed: The length from which 95% of answers are flagged, interpolated between
+            those. None if the longest falls short.
         detected_after: The share that is flagged after each edit or kind of rewrite.
         false_positives_unmarked: The share of the unmarked answers that this watermark flags.
         false_positives_human: The same of the human texts.
@@ -61,6 +63,7 @@ class Arm:
     detected: Estimate | None = None
     evidence: Estimate | None = None
     detected_by_length: dict[int, Estimate | None] = field(default_factory=dict)
+    tokens_needed: int | None = None
     detected_after: dict[str, Estimate | None] = field(default_factory=dict)
     false_positives_unmarked: Estimate | None = None
     false_positives_human: Estimate | None = None

@@ -7,7 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from hfwm.detection.detector import Detector
 from hfwm.evaluation import quality
-from hfwm.evaluation.estimates import Estimate, exponential, mean, rate
+from hfwm.evaluation.estimates import Estimate, exponential, length_needed, mean, rate
 from hfwm.evaluation.figures import Arm
 from hfwm.evaluation.writing import Answers
 from hfwm.loading import Model, Tokenizer
@@ -65,12 +65,14 @@ class Measures:
         after = {name: _detect_edited(detector, texts, answers) for name, texts in edited.items()}
         false = dict(enumerate(detector.detect_batch(unmarked.texts)))
         human = detector.detect_batch(self.human_texts)
+        by_length = {n: self._flagged_at(detector, answers, n) for n in self.lengths}
         arm = replace(
             arm,
             watermark={name: whole[0].to_dict().get(name) for name in DESCRIPTION},
             detected=self._flagged(whole),
             evidence=mean(self._by_prompt(abs(r.log10_p) for r in whole.values()), low=0),
-            detected_by_length={n: self._flagged_at(detector, answers, n) for n in self.lengths},
+            detected_by_length=by_length,
+            tokens_needed=length_needed(by_length),
             detected_after={name: self._flagged(results) for name, results in after.items()},
             false_positives_unmarked=self._flagged(false),
             false_positives_human=rate(enumerate(result.is_watermarked for result in human)),

@@ -78,6 +78,7 @@ def _detected(marked: Sequence[Arm]) -> Section:
             arm.name,
             *map(percent, [*arm.detected_by_length.values(), arm.detected]),
             number(arm.evidence, 1),
+            _tokens_needed(arm),
         ]
         for arm in marked
     ]
@@ -90,15 +91,25 @@ def _detected(marked: Sequence[Arm]) -> Section:
         "are left out.",
         "Whole answers": "Every answer, however long.",
         "Mean -log10 p": "The strength of the evidence: 6 means a p-value of one in a million.",
+        "Tokens for 95%": "The length from which 95% are flagged, read off between the lengths "
+        "that were tried. Lower is better.",
     }
     return Section(
         "Detected",
-        "The share of marked answers that the detector flags. Higher is better in every column.",
-        [*lengths, "Whole answers", "Mean -log10 p"],
+        "The share of marked answers that the detector flags. Higher is better.",
+        [*lengths, "Whole answers", "Mean -log10 p", "Tokens for 95%"],
         rows,
         meanings,
         line_chart(lines, x_label="Tokens", y_label="Detected, %", y_reach=100),
     )
+
+
+def _tokens_needed(arm: Arm) -> str:
+    if not (tried := [length for length, share in arm.detected_by_length.items() if share]):
+        return "-"
+    if arm.tokens_needed is None:
+        return f"over {max(tried)}"
+    return f"{arm.tokens_needed}" + " or fewer" * (arm.tokens_needed == min(tried))
 
 
 def _after_edits(
