@@ -112,6 +112,13 @@ def test_html_or_json_that_the_model_wrote_is_scored_as_it_is(detector, answer):
     assert result.text.startswith("<html>")
 
 
+def test_markup_does_not_make_a_short_text_long_enough(tokenizer):
+    data = f"<html><script>{TEXTS['prose'][:900]}</script><p>Thanks!</p></html>".encode()
+    for key in keys(8):
+        result = hfwm.Detector(hfwm.TextSeal(key), tokenizer).detect_bytes(data)
+        assert (result.text, result.doubt) == ("Thanks!", "too_short")
+
+
 def test_curled_quotes_are_straightened(tokenizer):
     text = '"It\'s late," she said, "and we\'re lost." He didn\'t answer at all.'
     curled = "“It’s late,” she said, “and we’re lost.” He didn’t answer at all."
@@ -165,7 +172,8 @@ def test_what_cannot_be_read_is_refused_by_name(detector, cause):
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(detector, monkeypatch):
     monkeypatch.setattr("hfwm.files.formats.MAX_FILE_BYTES", 10_000)
-    assert len(data := docx("a" * 20_000)) < 1000
+    data = docx("a" * 20_000)
+    assert len(data) < 1000
     with pytest.raises(ValueError, match="unpacked too"):
         detector.detect_bytes(data)
 

@@ -18,10 +18,7 @@ def read_lines(file: BufferedReader) -> Iterator[Line]:
     Raises:
         ValueError: If the file as a whole is no text.
     """
-    sample = file.peek(SAMPLE_BYTES)
-    if len(sample) >= io.DEFAULT_BUFFER_SIZE:  # there may be more, so cut between two characters
-        sample = sample[: len(sample) // 4 * 4] if b"\0" in sample else sample.rpartition(b"\n")[0]
-    encoding = encoding_of(sample).replace("utf-8", "utf-8-sig")
+    encoding = encoding_of(_sample(file)).replace("utf-8", "utf-8-sig")
     text = io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
     try:
         for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_LENGTH + 1), ""), 1):
@@ -45,3 +42,13 @@ def line_fault(line: str) -> str | None:
     except UnicodeEncodeError:
         return "not in the encoding of the first lines. Save the file as UTF-8."
     return None
+
+
+def _sample(file: BufferedReader) -> bytes:
+    """The first bytes, cut between two characters if there may be more."""
+    sample = file.peek(SAMPLE_BYTES)
+    is_whole, (first_line, _, rest) = len(sample) < io.DEFAULT_BUFFER_SIZE, sample.partition(b"\n")
+    if b"\0" in first_line + rest[:1]:  # UTF-16 or UTF-32
+        return sample if is_whole else sample[: len(sample) // 4 * 4]
+    # One row's stray NUL does not make the table a binary file.
+    return (sample if is_whole else sample.rpartition(b"\n")[0]).replace(b"\0", b"")

@@ -83,7 +83,7 @@ class SentenceScorer:
         """Score each text as a whole. A sentence mark is too faint to search for."""
         forms = [as_sentences(item, self.tokenizer, group.boilerplate) for item in group.inputs]
         scores = iter(self.scheme.score_batch([d.sentences for each in forms for d in each]))
-        return [_best_form([(document, next(scores)) for document in each]) for each in forms]
+        return [_best_form([(d, next(scores)) for d in each], group.log_fpr) for each in forms]
 
     def wording(self, group: Group) -> list[list[Ids]]:
         """The words of each sentence of each input."""
@@ -159,7 +159,7 @@ class TokenScorer:
             if score.log_p < best.setdefault(variant.document, score).log_p:
                 best[variant.document] = score
         in_order = iter(best.values())
-        return [_best_form([(document, next(in_order)) for document in each]) for each in forms]
+        return [_best_form([(d, next(in_order)) for d in each], group.log_fpr) for each in forms]
 
     def wording(self, group: Group) -> list[list[Ids]]:
         """The tokens of each form of each input."""
@@ -261,13 +261,16 @@ def _variants(spans: Spans | None, texts: list[Ids]) -> list[Variant]:
     return variants
 
 
-def _best_form(forms: Scored) -> tuple[Document, Score]:
+def _best_form(forms: Scored, log_fpr: float) -> tuple[Document, Score]:
     """The first form has twice the share of the false-positive rate that each other one has."""
     if len(forms) == 1:
         return forms[0]
     for number, (_, score) in enumerate(forms):
         score.pay(math.log((len(forms) + 1) / (1 if number else 2)))
-    return min(forms, key=lambda form: min(form[1].log_p, 0))
+    # A file's source is mostly markup, which must not pass for text that was checked in vain.
+    text = forms[0][0].display_text()
+    eligible = (f for f in forms if f[0].display_text() == text or f[1].log_p <= log_fpr)
+    return min(eligible, key=lambda form: min(form[1].log_p, 0))
 
 
 @cache
