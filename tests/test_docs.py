@@ -53,6 +53,7 @@ OUTCOMES = {
         "(result.test, reading.detect(text).test) == ('fitted', 'replay')",
         "best.key_fingerprint == [wm, retired][best.watermark_index].fingerprint",
     ],
+    "documents.md": ["result.text == '# Thanks\\n\\nIt arrived **today**.' and 'short' in printed"],
     "evaluation.md": [
         "len(json.loads(read('report.json'))['arms']) == 3",
         "'Kirchenbauer' in read('report.html')",

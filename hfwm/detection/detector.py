@@ -164,7 +164,7 @@ class Detector:
         """Check a document, as a whole and for marked passages.
 
         It may be text in any usual encoding, Markdown, HTML, Word, PDF, an email with attachments,
-        JSON, CSV or Excel. Nothing that it links to is opened. docs/detection.md has the limits.
+        JSON, CSV or Excel. Nothing that it links to is opened. docs/documents.md has the limits.
 
         Args:
             path: The file.
