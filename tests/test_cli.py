@@ -171,7 +171,7 @@ def test_demo(run, model_folder):
         (["generate", "-w", "wm.json", "--model", "m", "--reward", "r", "Hi"], "--best-of"),
         (["generate", "-w", "wm.json", "--model", "./nothing/here", "Hi"], "nothing/here"),
         (["generate", "-w", "wm.json", "--model", "m", " "], "empty"),
-        (["detect", "-w", "wm.json", "--method", "cover"], "Add --locate"),
+        (["detect", "-w", "wm.json", "--method", "cover", "--no-locate"], "Leave out --no-locate"),
         (["generate", "-w", "wm.json", "--model", "m", "--temperature", "0", "Hi"], "above 0"),
     ],
 )

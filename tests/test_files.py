@@ -92,6 +92,7 @@ def test_the_command_reads_them_all_in_a_folder(run, answer, model_folder):
         ("Вчера вечером мы долго гуляли по старому городу и говорили о книгах.", "cp1251"),
         ("昨天晚上我们在老城里走了很久，一直在谈论最近读过的书。", "gb18030"),
         ("┌──┬──┐\n│ a│ b│\n└──┴──┘", "utf-8"),
+        ("A fixed-width export left a NUL here.\0" + PROSE[:200], "utf-8"),
         ("No byte-order mark stands before this line.", "utf-16-le"),
     ],
 )

@@ -241,7 +241,10 @@ def test_sglangs_config_may_be_a_file_and_scoring_stops_where_its_marking_does(t
         4096,
     ]
     assert detector.detect(ids).units[-1].reason == "limit"
-    assert detector.locate(ids).n_scored == 5996
+    for _ in range(60):  # an answer that was pasted behind all that
+        ids.append(int(wm.prf_values(np.array([ids[-4:]]), np.arange(1024)[None])[0].argmax()))
+    assert not detector.detect(ids)
+    assert detector.locate(ids).regions[0].start == pytest.approx(6000, abs=20)
 
 
 def test_metas_second_key_can_be_given(tmp_path):

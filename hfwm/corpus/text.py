@@ -50,5 +50,6 @@ def _sample(file: BufferedReader) -> bytes:
     is_whole, (first_line, _, rest) = len(sample) < io.DEFAULT_BUFFER_SIZE, sample.partition(b"\n")
     if b"\0" in first_line + rest[:1]:  # UTF-16 or UTF-32
         return sample if is_whole else sample[: len(sample) // 4 * 4]
-    # One row's stray NUL does not make the table a binary file.
-    return (sample if is_whole else sample.rpartition(b"\n")[0]).replace(b"\0", b"")
+    if b"\0" in rest:  # UTF-8 with a stray NUL, or with bad rows in another encoding
+        return b""
+    return sample if is_whole else sample.rpartition(b"\n")[0]

@@ -20,7 +20,9 @@ def encoding_of(data: bytes) -> str:
     text = data.decode(errors="replace")
     n_damaged = text.count("\ufffd")
     n_sound = len(text) - len(text.encode("ascii", "ignore")) - n_damaged
-    if "\0" not in text and (n_damaged <= n_sound / 2 or text.encode() == data):
+    is_valid = text.encode() == data
+    # Exports leave a stray NUL. UTF-16 has far more.
+    if text.count("\0") <= is_valid * len(data) // 200 and (is_valid or n_damaged <= n_sound / 2):
         return "utf-8"
     match = from_bytes(data, cp_isolation=USUAL_ENCODINGS).best()
     if match is None or "\0" in str(match):
