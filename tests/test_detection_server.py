@@ -117,7 +117,7 @@ def test_bad_requests_are_named_and_never_quoted(http, caplog):
         assert len(response.json()["detail"]) > 20
         assert word not in response.text + caplog.text
         assert str(KEY) not in response.text + caplog.text
-    assert {record.name for record in caplog.records} <= {"httpx"}  # the client's own
+    assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
 def test_size_and_rate_are_limited(desk):

@@ -20,7 +20,7 @@ MODEL, URL = "HuggingFaceTB/SmolLM2-135M-Instruct", "http://127.0.0.1:8000"
 
 @contextmanager
 def started(command):
-    """Yields the server's address, and checks that it stops cleanly and has logged nothing since."""
+    """Yields the server's address. It must then log nothing, and stop cleanly."""
     shell = ["bash", "-c", f"exec {command} --port 0"]
     with subprocess.Popen(shell, stderr=subprocess.PIPE, text=True) as server:
         try:
