@@ -24,7 +24,9 @@ def main(watermark: Path, *folders: Path) -> None:
         except ValueError as error:
             row(path.name, f"refused: {error}", "", "")
         else:
-            row(path.name, result.verdict, f"{-result.log10_p:.1f}", f"{result.log10_p / whole:.0%}")
+            row(
+                path.name, result.verdict, f"{-result.log10_p:.1f}", f"{result.log10_p / whole:.0%}"
+            )
 
 
 if __name__ == "__main__":
