@@ -24,7 +24,7 @@ PLAIN = ("--test", "plain", "--no-locate")
 
 
 def detect(texts: list[str], file: Path, *options: str) -> tuple[list[bool], str]:
-    """Each text's flag, and the run's processor time and peak memory."""
+    """Each text's flag, and the run's processor time."""
     with tempfile.TemporaryDirectory() as folder:
         given, found = Path(folder, "in.jsonl"), Path(folder, "out.jsonl")
         given.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
@@ -34,7 +34,7 @@ def detect(texts: list[str], file: Path, *options: str) -> tuple[list[bool], str
             usage = os.wait4(process.pid, 0)[2]
         with found.open() as lines:
             flags = [json.loads(line)["is_watermarked"] for line in lines]
-    return flags, f"{usage.ru_utime + usage.ru_stime:.0f} s, {usage.ru_maxrss // 1024} MB"
+    return flags, f"{usage.ru_utime + usage.ru_stime:.0f} s"
 
 
 def unluckiest(texts: list[str]) -> hfwm.Watermark:
@@ -66,7 +66,7 @@ def main(data: Path, cache: Path, letters_file: Path, unlucky: Path) -> None:
         "A tenth of the human rows": (human[:10_000], [marked], ours),
         "Human rows, and an excerpt of the marked one": ([*human, marked[:60]], [marked], ours),
     }
-    heading("Form letters", "Run", "Other rows flagged", "Marked rows flagged", "Cost")
+    heading("Form letters", "Run", "Other rows flagged", "Marked rows flagged", "Time")
     for title, (others, wanted, file, *options) in runs.items():
         flags, cost = detect(others + wanted, file, *options)
         n = len(others)

@@ -73,9 +73,7 @@ def test_a_payload_goes_in_and_comes_out(run, model_folder):
 
 
 def test_keygen_takes_parameters_and_never_prints_the_key(run):
-    _, out, err = run(
-        "keygen", "-o", "w", "--set", "voices=2", "--set", "deduplicate_contexts=all"
-    )
+    _, out, err = run("keygen", "-o", "w", "--set", "voices=2", "--set", "deduplicate_contexts=all")
     wm = hfwm.load("w")
     assert (wm.voices, wm.deduplicate_contexts) == (2, "all")
     assert str(wm.secret.reveal()) not in out + err

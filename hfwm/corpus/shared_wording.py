@@ -94,7 +94,8 @@ class SharedRuns:
         return pairs[is_needed].tolist()
 
     def _may_hold(self, hashes: Ids) -> Bools:
-        return self._filter[_slots(hashes)].all(0)
+        first, second = self._filter[_slots(hashes)]
+        return first & second
 
 
 def _slots(hashes: Ids) -> Ids:

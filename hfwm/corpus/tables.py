@@ -46,7 +46,9 @@ def parse_json(file: BufferedReader, columns: Columns) -> Iterator[Cells]:
     except (ValueError, RecursionError):
         raise MissingColumnError("not JSON or JSON Lines, or cut short.") from None
     items = value if isinstance(value, list) else [value]
-    rows = [{columns.texts[0][0]: item} if isinstance(item, str) else item for item in items]
+    rows: list[Json] = [
+        {columns.texts[0][0]: item} if isinstance(item, str) else item for item in items
+    ]
     head_rows = (row for row in rows[:HEAD_LINES] if isinstance(row, dict))
     if not is_array and not columns.are_among(
         {k for row in head_rows for k in row if not isinstance(row[k], dict)}
