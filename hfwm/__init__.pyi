@@ -3,6 +3,7 @@ from .evaluation.compare import evaluate as evaluate
 from .keys import new_key as new_key
 from .microscope.app import open_microscope as open_microscope
 from .results.detection import Detection as Detection
+from .results.receipt import Receipt as Receipt
 from .results.score import Score as Score
 from .results.sentence_trace import SentenceStep as SentenceStep
 from .schemes.dipmark import DiPmark as DiPmark
@@ -10,6 +11,7 @@ from .schemes.files import load as load
 from .schemes.files import loads as loads
 from .schemes.foreign.meta import from_textseal as from_textseal
 from .schemes.foreign.sglang import from_sglang as from_sglang
+from .schemes.foreign.synthid_text import from_synthid_text as from_synthid_text
 from .schemes.foreign.transformers import from_transformers as from_transformers
 from .schemes.foreign.vllm import from_vllm as from_vllm
 from .schemes.gumbel import Gumbel as Gumbel
