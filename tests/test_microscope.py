@@ -263,10 +263,12 @@ def test_an_edit_s_button_gives_what_the_table_promised(server):
     tab = Tab(server, "gumbel", 60, stage="edit").run().run("open", method="textseal")
     overview, answers = tab.read("overview"), tab.look()["answers"]
     promised = re.findall(r"[✓✗] (\S+)", overview.partition("TextSeal")[2])[1:6]
-    for name, p_value in zip(DESCRIPTIONS, [*promised, "1"], strict=True):
+    # The table leaves out the last edit, a rewording, which in this model's words has no mark.
+    expected = [*(f"p = {p_value} " for p_value in promised), "Not detected"]
+    for name, shown in zip(DESCRIPTIONS, expected, strict=True):
         texts = server.edit_texts({"name": name, "form": tab.form | {"typed": {}}})["texts"]
         assert all(texts[side] != answers[side] for side in answers)
-        assert f"p = {p_value} " in tab.read("right-stage", typed=texts)
+        assert shown in tab.read("right-stage", typed=texts)
     assert "Gumbel Not detected" in tab.read("right-others")
     assert "100,000 characters" in tab.read("left-stage", typed={"left": "a" * 100_001})
     assert "100,000" in server.edit_texts({"name": "Look-alikes", "form": tab.form})["problem"]

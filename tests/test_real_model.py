@@ -38,6 +38,7 @@ def test_marked_answers_are_found_and_reading_helps(real):
     results += (reading.detect_batch(texts, prompts=PROMPTS),)
     alone, read, prompted = (-sum(result.log10_p for result in own) for own in results)
     assert 1.5 * alone < read < prompted
-    assert reading.detect(PROSE[:1000]).verdict == "not_detected"
+    # The model knows this licence by heart, so a mark could not have shown in it.
+    assert reading.detect(PROSE[:1000]).doubt == "too_predictable"
     [region] = reading.locate(PROSE[:2000] + "\n\n" + texts[0]).regions
     assert region.start == pytest.approx(2000, abs=150)
