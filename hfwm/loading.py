@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import torch
@@ -11,14 +11,14 @@ import transformers
 from hfwm.secrecy import PathLike, refuse_key
 
 if TYPE_CHECKING:
-    Model: TypeAlias = transformers.PreTrainedModel
+    type Model = transformers.PreTrainedModel
 else:
     # Importing transformers' model classes takes a second, which detection does without.
     Model = torch.nn.Module
 
-Tokenizer: TypeAlias = transformers.PreTrainedTokenizerBase
-ModelLike: TypeAlias = Model | PathLike
-TokenizerLike: TypeAlias = Tokenizer | PathLike
+type Tokenizer = transformers.PreTrainedTokenizerBase
+type ModelLike = Model | PathLike
+type TokenizerLike = Tokenizer | PathLike
 
 _SAVED_WITH: WeakKeyDictionary[Model, Tokenizer | None] = WeakKeyDictionary()
 

@@ -10,12 +10,11 @@ import re
 import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import TypeAlias
 
 from hfwm.errors import require
 
-PathLike: TypeAlias = str | os.PathLike[str]
-Json: TypeAlias = "str | int | float | bool | list[Json] | dict[str, Json] | None"
+type PathLike = str | os.PathLike[str]
+type Json = str | int | float | bool | list[Json] | dict[str, Json] | None
 
 HIDDEN = "[hidden]"
 HOLDS_KEY = "it holds a watermark's key, or what looks like one, which must not pass for text."

@@ -1,5 +1,6 @@
 """Under continuous batching, each token is the one that the ordinary marker would have chosen."""
 
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -60,7 +61,8 @@ def mark_of(ids):
 def repetitive():
     model, mask = tiny(), torch.full((1024,), -torch.inf)
     mask[WORDS] = 0
-    model.lm_head.register_forward_hook(lambda module, inputs, out: out + mask)
+    model.lm_head.register_buffer("mask", mask)
+    model.lm_head.register_forward_hook(lambda module, inputs, out: out + module.mask)
     return model
 
 
@@ -77,10 +79,10 @@ def restarts(monkeypatch):
 
 def audit(model, wm, prompt, answer, voice=0, **sampling):
     """Replay a deterministic scheme. Count the marked steps, or give None if a token is wrong."""
-    ids, payload = torch.tensor([prompt + answer]), wm.payload
+    ids, payload = torch.tensor([prompt + answer], device=model.device), wm.payload
     streams = None
     if wm.voices > 1 or payload is not None:
-        streams = stream_of(torch.tensor([voice]), payload)
+        streams = stream_of(torch.tensor([voice]), payload).to(model.device)
     spans = Spans(wm.skip_between, None) if wm.skip_between else None
     step = MarkingProcessor(wm, len(prompt), Filters(**sampling), spans, streams)
     with torch.no_grad():
@@ -322,3 +324,19 @@ def test_the_step_works_with_the_host_a_token_behind(repetitive, asynchronous, m
         answers = batch(repetitive, PROMPTS, config(), asynchronous)
     for prompt, answer in zip(PROMPTS, answers, strict=True):
         assert audit(repetitive, wm, prompt, answer)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("paging", [ROOMY, CRAMPED], ids=["roomy", "cramped"])
+@pytest.mark.parametrize("use_async_batching", [False, True])
+@pytest.mark.parametrize("use_cuda_graph", [False, True])
+def test_on_a_gpu(repetitive, paging, use_cuda_graph, use_async_batching, monkeypatch):
+    monkeypatch.setattr(manager_module, "UNTESTED", {})
+    model = copy.deepcopy(repetitive).cuda()
+    paging = paging | {"use_cuda_graph": use_cuda_graph, "use_async_batching": use_async_batching}
+    wm = hfwm.SuffixCascade(KEY, voices=1, payload_bits=3, skip_between=[([1000, 1001], 1002)])
+    with wm.with_payload(range(5)).apply(model):
+        answers = batch(model, PROMPTS, config(70, **SAMPLING), paging)
+    for row, (prompt, answer) in enumerate(zip(PROMPTS, answers, strict=True)):
+        assert len(answer) == 70
+        assert audit(model, wm.with_payload(row), prompt, answer, **SAMPLING)

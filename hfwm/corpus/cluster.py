@@ -12,12 +12,12 @@ from distributed import Client, KilledWorker, Security
 from distributed.comm import CommClosedError
 
 from hfwm.corpus.rows import Row
-from hfwm.corpus.workers import Batch, RunStoppedError, T, map_in_order
+from hfwm.corpus.workers import Batch, RunStoppedError, map_in_order
 
 _LOST = "The connection to the scheduler was lost."
 
 
-def map_on_cluster(
+def map_on_cluster[T](
     work: Callable[[list[Row]], T], batches: Iterator[Batch], address: str
 ) -> Generator[tuple[Batch, T], None, None]:
     """Yield each batch with the result of `work` on its rows, from the scheduler at `address`.

@@ -17,7 +17,7 @@ from hfwm.corpus.output import BAD, Checkpoint, Parts, Spool, StandardOutput
 from hfwm.corpus.reading import Corpus
 from hfwm.corpus.rows import Row
 from hfwm.corpus.tasks import ANSWERED, Task
-from hfwm.corpus.workers import Batch, T, map_on_this_machine
+from hfwm.corpus.workers import Batch, map_on_this_machine
 from hfwm.errors import require_extra
 
 
@@ -129,7 +129,7 @@ def _skip_finished(batches: Iterator[Batch], parts: Parts) -> None:
         )
 
 
-def _map(
+def _map[T](
     work: Callable[[list[Row]], T],
     batches: Iterator[Batch],
     task: Task,

@@ -10,14 +10,12 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from joblib import cpu_count
 
 from hfwm.corpus.rows import Row
 from hfwm.limits import MAX_LENGTH
-
-T = TypeVar("T")
 
 
 class RunStoppedError(RuntimeError):
@@ -39,7 +37,7 @@ class Batch(NamedTuple):
     bytes_read: int
 
 
-def map_in_order(
+def map_in_order[T](
     submit: Callable[[list[Row]], Future[T]], batches: Iterator[Batch], n_workers: Callable[[], int]
 ) -> Iterator[tuple[Batch, T]]:
     """Submit batches to a process pool or to Dask, and yield each with its result.
@@ -62,7 +60,7 @@ def map_in_order(
         yield batch, future.result()
 
 
-def map_on_this_machine(
+def map_on_this_machine[T](
     work: Callable[[list[Row]], T],
     batches: Iterator[Batch],
     n_workers: int | None,

@@ -22,7 +22,7 @@ def cover(
     n = len(values)
 
     def log_tail(subset: Subset) -> float:
-        return statistic.log_tail(values[subset].sum(), tokens[subset])
+        return statistic.log_tail(float(values[subset].sum()), tokens[subset])
 
     starts, stops = _windows(n)
     excess = np.concatenate([[0], np.cumsum(values - statistic.means[run])])

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, compress, dropwhile, islice, pairwise
-from typing import TypeAlias
 
 import numpy as np
 import tokenizers
@@ -100,10 +99,10 @@ class SentenceDocument:
         return self.given
 
 
-TokenDocument: TypeAlias = TextDocument | IdsDocument
-Document: TypeAlias = TokenDocument | SentenceDocument
+type TokenDocument = TextDocument | IdsDocument
+type Document = TokenDocument | SentenceDocument
 # The input's SHA-256, the text that offsets refer to, and what is to be scored of it.
-Form: TypeAlias = tuple[str, str, CleanText]
+type Form = tuple[str, str, CleanText]
 
 
 def as_tokens(inputs: list[Input], tokenizer: Tokenizer | None) -> list[list[TokenDocument]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 from torch import Tensor
@@ -16,11 +15,11 @@ from hfwm.secrecy import HOLDS_KEY, holds_key
 # Characters or ids in one pass over a batch, which bounds the memory.
 GROUP_LENGTH = 500_000
 
-TextOrIds: TypeAlias = str | Sequence[int] | Tensor | np.ndarray
-Texts: TypeAlias = Iterable[TextOrIds] | Mapping[str, Tensor]
-Mask: TypeAlias = Tensor | np.ndarray | Sequence[Sequence[int]]
+type TextOrIds = str | Sequence[int] | Tensor | np.ndarray
+type Texts = Iterable[TextOrIds] | Mapping[str, Tensor]
+type Mask = Tensor | np.ndarray | Sequence[Sequence[int]]
 # A prompt as a dictionary can key on it.
-HashablePrompt: TypeAlias = str | tuple[int, ...] | None
+type HashablePrompt = str | tuple[int, ...] | None
 
 
 @dataclass(frozen=True, slots=True)

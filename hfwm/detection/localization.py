@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import accumulate, islice
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,10 @@ from hfwm.detection.stream_search import FEW_STREAMS, shortlists
 from hfwm.prf.streams import payload_of
 from hfwm.results.score import Passage, Score
 
-Method: TypeAlias = Literal["posterior", "cover"]
+type Method = Literal["posterior", "cover"]
 METHODS = ("posterior", "cover")
 # A text by its number in the batch, and some of its tokens.
-Window: TypeAlias = tuple[int, slice]
+type Window = tuple[int, slice]
 
 # With fewer counted tokens, a passage is too large a part of the text for a search to gain.
 SHORTEST_SEARCHED = 100

@@ -66,7 +66,7 @@ class Posterior:
         """The runs that are probably marked. Each has the p-value of its own part of E."""
         marked, passages = self._chances(), []
         edges = np.flatnonzero(np.diff(marked > 0.5, prepend=False, append=False)).reshape(-1, 2)
-        peak = min(LOWEST_PEAK, marked.max())
+        peak = min(LOWEST_PEAK, float(marked.max()))
         for start, stop in edges.tolist():
             if marked[start:stop].max() >= peak and start < self.n_entries:
                 log_p = -self._log_e_within(start, stop)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from hfwm.schemes.token_scheme import TokenScheme
 from hfwm.stats.laws import WEIGHT_STEP, NullDistribution
 
 # Some of a selection's counted tokens.
-Subset: TypeAlias = slice | Ids
+type Subset = slice | Ids
 # Which PRF values to look at: one stream, one for each token, or None for a scheme without any.
-Stream: TypeAlias = int | Ids | None
+type Stream = int | Ids | None
 
 
 class RatioTables(NamedTuple):

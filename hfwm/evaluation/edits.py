@@ -3,7 +3,6 @@
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
 
 import regex
 
@@ -16,7 +15,7 @@ from hfwm.semantic.sentences import split
 from hfwm.strategies.answers import answers
 from hfwm.strategies.best_of_n import BestOfN
 
-Edit: TypeAlias = Callable[[list[str]], list[str]]
+type Edit = Callable[[list[str]], list[str]]
 
 # The standard edits by name, as reports and the microscope explain them.
 REWORDED = "Reworded"

@@ -10,13 +10,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, stdev
-from typing import TypeAlias
 
 from scipy import stats
 
 TAIL = 0.025
 # Pairs of a group, which is the number of a prompt or of a human text, and a value.
-Observations: TypeAlias = Iterable[tuple[int, float]]
+type Observations = Iterable[tuple[int, float]]
 
 
 @dataclass(frozen=True)

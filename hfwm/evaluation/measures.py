@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TypeAlias, TypeVar
 
 from hfwm.detection.detector import Detector
 from hfwm.evaluation import quality
@@ -19,9 +18,8 @@ from hfwm.vocabulary import decode
 
 # The fields of a result that say how an arm was marked and detected.
 DESCRIPTION = ("scheme", "parameters", "key_fingerprint", "test", "caveat")
-Value = TypeVar("Value")
 # By the number of the answer.
-Results: TypeAlias = Mapping[int, Detection]
+type Results = Mapping[int, Detection]
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class Measures:
             payload_wrong_after={name: wrong(results) for name, results in after.items()},
         )
 
-    def _by_prompt(self, values: Iterable[Value]) -> list[tuple[int, Value]]:
+    def _by_prompt[Value](self, values: Iterable[Value]) -> list[tuple[int, Value]]:
         return [(index // self.samples, value) for index, value in enumerate(values)]
 
     def _share(self, outcomes: Mapping[int, bool]) -> Estimate | None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import combinations
 from statistics import fmean
-from typing import TypeVar
 
 import torch
 
@@ -12,7 +11,6 @@ from hfwm.strategies.prompts import Prompt, as_plain_text, encode_prompts
 
 # A loop is told by runs of this many tokens, which seldom recur by chance.
 LOOP_RUN = 8
-Item = TypeVar("Item")
 
 
 @torch.no_grad()
@@ -45,6 +43,6 @@ def loops(ids: Sequence[int]) -> bool:
     return 2 * sum(late) > len(late)
 
 
-def runs(items: Sequence[Item], length: int) -> list[tuple[Item, ...]]:
+def runs[Item](items: Sequence[Item], length: int) -> list[tuple[Item, ...]]:
     """Every run of this many neighbours."""
     return list(zip(*(items[at:] for at in range(length)), strict=False))

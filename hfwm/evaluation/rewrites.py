@@ -9,14 +9,13 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 from hfwm.errors import require
 from hfwm.evaluation.figures import Arm
 from hfwm.secrecy import Json, PathLike, parse_json, refuse_key
 
 ANSWER_COLUMNS = ("watermark", "key_fingerprint", "number", "answer")
-RewritesLike: TypeAlias = PathLike | Iterable[Mapping[str, object]]
+type RewritesLike = PathLike | Iterable[Mapping[str, object]]
 
 
 @dataclass(frozen=True)

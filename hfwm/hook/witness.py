@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
-
-Value = TypeVar("Value")
+from typing import NamedTuple
 
 
 class Step(NamedTuple):
@@ -43,7 +41,7 @@ def witness_marking() -> Iterator[set[str]]:
 
 
 @contextmanager
-def setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+def setting[Value](variable: ContextVar[Value], value: Value) -> Iterator[None]:
     """Give a context variable a value inside this context."""
     token = variable.set(value)
     try:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
-from typing import TypeAlias
 
 import torch
 import triton
@@ -11,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 # In a kernel, whatever is known only at run time: a block, a scalar or a pointer.
-Value: TypeAlias = tl.tensor
+type Value = tl.tensor
 
 
 @cache

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ from hfwm.tracing.runs import trace
 from hfwm.tracing.tracer import StepInputs
 
 # A model's name -> the model and its tokenizer.
-Opener: TypeAlias = Callable[[str], tuple[Model, Tokenizer]]
+type Opener = Callable[[str], tuple[Model, Tokenizer]]
 # Torch has one random generator, so two runs at once would both stray from their seeds.
 RANDOM_GENERATOR = threading.Lock()
 # A run ends once its tab has not asked for so long. A hidden tab still asks once a minute.

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self
 
 import numpy as np
 
@@ -58,9 +58,6 @@ class Match:
     log10_p: float
     payload: int | None
     regions: tuple[Region, ...]
-
-
-Part = TypeVar("Part", Region, Match)
 
 
 @dataclass(frozen=True, repr=False)
@@ -232,7 +229,7 @@ class Detection(Viewable):
         return replace(self)
 
 
-def _rounded(parts: Iterable[Part]) -> tuple[Part, ...]:
+def _rounded[Part: (Region, Match)](parts: Iterable[Part]) -> tuple[Part, ...]:
     return tuple(replace(part, log10_p=round(part.log10_p, 1)) for part in parts)
 
 

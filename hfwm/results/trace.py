@@ -3,18 +3,17 @@
 from abc import abstractmethod
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from hfwm.results.detection import Detection
 from hfwm.results.viewable import Viewable
 from hfwm.secrecy import Json
 
 FORMAT, FORMAT_VERSION = "hfwm-trace", 1
-Step = TypeVar("Step")
 
 
 @dataclass(frozen=True)
-class Trace(Viewable, Generic[Step]):
+class Trace[Step](Viewable):
     """One answer, with a record of each step. It displays itself in a notebook.
 
     Attributes:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Encoder(Protocol):
     ) -> Floats: ...
 
 
-EncoderLike: TypeAlias = Encoder | PathLike
+type EncoderLike = Encoder | PathLike
 
 
 def open_encoder(encoder: EncoderLike) -> Encoder:

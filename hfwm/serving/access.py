@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from ipaddress import ip_address, ip_network
+from ipaddress import IPv4Address, ip_address, ip_network
 from pathlib import Path
 
 from limits import RateLimitItemPerMinute
@@ -63,7 +63,7 @@ def client_of(request: Request) -> str:
         address = ip_address(host)
     except ValueError:
         return host
-    if address.version == 4 or address.ipv4_mapped:
+    if isinstance(address, IPv4Address) or address.ipv4_mapped:
         return host
     return str(ip_network((address, 64), strict=False))
 

@@ -47,7 +47,7 @@ def exponential_mixture_tail(scores: Floats, counts: Ids, scales: Floats) -> Flo
         return -counts * np.log1p(-tilted).sum(1), counts * means.sum(1), counts * (means**2).sum(1)
 
     scores = np.maximum(scores, 1e-12)
-    t = _saddlepoint(cumulants, scores, -counts * len(scales) / scores, 1 / scales.max())
+    t = _saddlepoint(cumulants, scores, -counts * len(scales) / scores, float(1 / scales.max()))
     return _tail_at(t, cumulants, scores)
 
 

@@ -2,14 +2,11 @@
 
 import threading
 from collections.abc import Container
-from typing import Generic, TypeVar
 
 from torch import Tensor
 
 from hfwm.hook.batch import Batch
 from hfwm.hook.strategy_call import StrategyCall
-
-T = TypeVar("T")
 
 
 class Decoding:
@@ -52,7 +49,7 @@ class Decoding:
         return self.answers
 
 
-class LastCall(threading.local, Generic[T]):
+class LastCall[T](threading.local):
     """What a strategy keeps of each thread's last call. A pickle or a deep copy starts empty."""
 
     def __init__(self) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 import torch
 from jinja2 import TemplateError
@@ -12,8 +11,8 @@ from hfwm.errors import require
 from hfwm.loading import Model, Tokenizer
 from hfwm.vocabulary import decode
 
-Chat: TypeAlias = list[dict[str, str]]
-Prompt: TypeAlias = str | Chat
+type Chat = list[dict[str, str]]
+type Prompt = str | Chat
 
 # Stands for a message's content, to find out what a template puts around it.
 _PLACEHOLDER = "hfwmslot"

@@ -6,7 +6,6 @@ import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import torch
 
@@ -17,9 +16,9 @@ from hfwm.strategies.reward_model import RewardModel
 
 DEFAULT_REWARD = "OpenAssistant/reward-model-deberta-v3-base"
 
-Scores: TypeAlias = Iterable[float | None]
-RewardFunction: TypeAlias = Callable[..., Scores | Awaitable[Scores]]
-RewardLike: TypeAlias = "Reward | RewardFunction | ModelLike | tuple[ModelLike, TokenizerLike]"
+type Scores = Iterable[float | None]
+type RewardFunction = Callable[..., Scores | Awaitable[Scores]]
+type RewardLike = Reward | RewardFunction | ModelLike | tuple[ModelLike, TokenizerLike]
 
 
 def open_reward(reward: RewardLike, *, trust_remote_code: bool = False) -> "Reward":

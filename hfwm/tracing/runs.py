@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 from transformers import GenerationConfig
@@ -28,7 +27,6 @@ from hfwm.strategies.sentence_sampler import SentenceSampler
 from hfwm.tracing.tracer import Tracer
 
 MAX_FILE_BYTES = 2**28
-T = TypeVar("T")
 
 
 def trace(
@@ -177,7 +175,7 @@ def _watermark(run: Mapping[str, Json], key: KeyLike | Watermark | PathLike | No
     return wm
 
 
-def _part(run: Mapping[str, Json], name: str, kind: type[T]) -> T:
+def _part[T](run: Mapping[str, Json], name: str, kind: type[T]) -> T:
     value = run[name]
     if not isinstance(value, kind):
         raise ValueError(f'This trace is damaged: its "{name}" is no {kind.__name__}.')

@@ -7,9 +7,9 @@ labels also shrink with the picture, where these keep their size on a narrow scr
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
-Points: TypeAlias = Sequence[tuple[float, float]]
+type Points = Sequence[tuple[float, float]]
 MOST_TICKS = 6
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import regex
 
@@ -21,9 +21,9 @@ class Look(NamedTuple):
 
 
 # (start, end, look)
-Span: TypeAlias = tuple[int, int, Look]
+type Span = tuple[int, int, Look]
 # Blocks of pieces, as the `text` macro takes them.
-Painted: TypeAlias = list[list[tuple[str, Look]]]
+type Painted = list[list[tuple[str, Look]]]
 
 
 def paint(text: str, spans: Iterable[Span]) -> Painted:
