@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,8 @@ def in_a_new_folder_with_a_fixed_key(tmp_path, monkeypatch):
 
 # The serving page needs its servers, and has a test of its own.
 PYTHON_PAGES = [page for page in PAGES if blocks(page, "python") and page.name != "serving.md"]
-# What each page must achieve, as expressions in its own names. `printed` is its output.
+# What each page must achieve, as expressions in its own names. `printed` is its output, and
+# `shown` the blocks of output on the page.
 OUTCOMES = {
     "README.md": [
         "printed.startswith('watermarked')",
@@ -60,6 +62,10 @@ OUTCOMES = {
         "len(json.loads(read('report.json'))['arms']) == 3",
         "'Kirchenbauer' in read('report.html')",
         "report['TextSeal'].detected_after['Lower case'].n == 1",
+    ],
+    "from-transformers.md": [
+        r"printed == 'watermarked\nwatermarked 0\nwatermarked 1\n'",
+        "green.gamma == config.greenlist_ratio and green.delta == config.bias",
     ],
     "k-semstamp.md": [
         "applied.strategy.traces[0].steps and result.unit == 'sentence'",
@@ -82,6 +88,13 @@ OUTCOMES = {
         "len(receipts) == 1 and receipts[0].n_marked > 0",
     ],
     "training.md": ["result.verdict == 'inconclusive' and result.n_scored > 0"],
+    # Sampling differs between machines, and with it the story and its two results' figures.
+    "tutorial.md": [
+        "printed.startswith(shown[0] + story)",
+        "shown[3] + edited in printed",
+        "printed.count('watermarked: p = ') == ''.join(shown).count('watermarked: p = ') == 2",
+        "detector.detect(story).p_value < detector.detect(edited).p_value",
+    ],
 }
 
 
@@ -92,6 +105,7 @@ def test_python_blocks(page, capsys):
     names = {"__name__": "docs"}
     exec("\n".join(blocks(page, "python")), names)
     names |= {"printed": capsys.readouterr().out, "read": lambda name: Path(name).read_text()}
+    names["shown"] = blocks(page, "text")
     for outcome in OUTCOMES[page.name]:
         assert eval(outcome, names), outcome
 
@@ -153,6 +167,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_navigation_and_the_index_have_every_page():
+    nav = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"]
+    pages = {page.name for page in ROOT.glob("docs/*.md")}
+    assert set(re.findall(r"[\w-]+\.md", str(nav))) == pages
+    index = (ROOT / "docs" / "index.md").read_text()
+    assert set(re.findall(r"[\w-]+\.md", index)) == pages - {"index.md"}
 
 
 def test_the_changelog_begins_with_this_version():

@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import pkgutil
 import re
 
 import pytest
@@ -11,7 +12,7 @@ import transformers as hf
 import hfwm
 from hfwm.prf.philox import uniforms
 from hfwm.stats.laws import Binomial, Exponential
-from tests.helpers import KEY
+from tests.helpers import KEY, ROOT
 
 EXPORTED = [getattr(hfwm, name) for name in hfwm.__all__ if name != "__version__"]
 METHODS = [
@@ -39,6 +40,12 @@ def test_every_argument_and_result_is_explained(thing):
     if thing not in RESULTS:
         explained = re.findall(r"^    \**(\w+): ", text, re.MULTILINE)
         assert set(signature.parameters) - {"self", "pin", "payload"} <= set(explained)
+
+
+def test_the_reference_has_every_public_name():
+    page = (ROOT / "docs" / "reference.md").read_text()
+    listed = [pkgutil.resolve_name(name) for name in re.findall(r"::: (\S+)", page)]
+    assert [name_of(thing) for thing in PUBLIC if thing not in listed] == []
 
 
 @pytest.mark.real
