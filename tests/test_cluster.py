@@ -145,6 +145,7 @@ def test_a_detector_maps_over_a_dataset(marked, tokenizer, tmp_path):
         hfwm.Detector(hfwm.TextSeal(KEY), tokenizer),
     )
     expected = [detector.detect(text or "").log10_p for text in texts]
+    assert detector([float("nan")])["verdict"] == ["inconclusive"]
     mapped = dataset.map(detector, batched=True, batch_size=1, num_proc=2)
     assert (list(mapped["log10_p"]), list(mapped["score"])) == (expected, list(range(12)))
     renamed = dataset.rename_column("text", "body")

@@ -76,7 +76,7 @@ def test_it_needs_a_tokenizer_and_a_race(tokenizer):
     assert hfwm.Detector(hfwm.TextSeal(KEY)).detect([1]).test == "plain"
     with pytest.raises(ValueError, match="pass the tokenizer"):
         hfwm.Detector(hfwm.TextSeal(KEY), test="fitted")
-    with pytest.raises(ValueError, match="no race"):
+    with pytest.raises(ValueError, match="only these tests"):
         hfwm.Detector(hfwm.SynthID(KEY), tokenizer, test="fitted")
 
 

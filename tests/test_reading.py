@@ -177,5 +177,5 @@ def test_a_reader_is_opened_by_name_and_must_share_the_vocabulary(
         hfwm.Detector(wm, tokenizer, model=tiny(vocab_size=512))
     with pytest.raises(TypeError, match="causal"):
         hfwm.Detector(wm, tokenizer, model=tokenizer)
-    with pytest.raises(ValueError, match="no race"):
+    with pytest.raises(ValueError, match="only these tests"):
         hfwm.Detector(hfwm.SynthID(KEY), tokenizer, model=model, test="replay")

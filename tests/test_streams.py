@@ -66,6 +66,13 @@ def test_queued_work_never_gets_the_next_customers_payload():
             assert payloads(wm, answer()) == [2]
 
 
+def test_the_z_score_allows_for_the_streams_that_were_tried():
+    detector = hfwm.Detector(hfwm.Gumbel(KEY, payload_bits=14))
+    results = detector.detect_batch([random_ids(200, seed) for seed in range(10)])
+    assert min(result.units[-1].running_z for result in results) > 3.5
+    assert max(result.z_score for result in results) < 3.5
+
+
 def test_voices_do_not_tell_two_marks_with_payloads_apart():
     one, four = (hfwm.Gumbel(KEY, payload_bits=4, voices=n) for n in (1, 4))
     assert one.shares_prf_values(four)

@@ -42,6 +42,8 @@ INDISTINGUISHABLE = (
 class Detector:
     """Checks texts for a watermark, and gives each a p-value. One detector can serve many threads.
 
+    Unlike a pickled watermark, a pickled detector holds the key, since worker processes need it.
+
     Args:
         wm: A watermark, or a list of them. With several, each result is about the best match and
             lists all, and its p-value is multiplied by the number tried.
@@ -50,14 +52,17 @@ class Detector:
         model: A reader: a causal language model with the same vocabulary, or its name. It tells
             where the generating model had a choice, which finds the mark in far fewer tokens.
         fpr: The false-positive rate that you accept. A text is flagged if p is at most this.
-        test: "plain" or "fitted" without a reader, and "entropy" or "replay" with one. By default,
-            the strongest that the scheme and the other arguments allow.
+        test: By default, the strongest that the scheme and the other arguments allow. "plain" is
+            the scheme's published test, and "fitted" weighs each token by its spelling and its
+            repeats. With a reader, "entropy" weighs it by how unsure the reader was, and "replay"
+            also by the rivals that it beat.
         boilerplate: Texts that are known to be unmarked, such as form letters or a signature. Any
             run of eight tokens that a text shares with one of them is not scored.
 
     Raises:
         TypeError: If `wm` is not a watermark.
-        ValueError: If the tokenizer or the reader has another vocabulary than the watermark's.
+        ValueError: If the tokenizer or the reader has another vocabulary than the watermark's, if
+            `fpr` is not between 0 and 1, or if the test is not one that can be run.
 
     Example:
         >>> wm = hfwm.TextSeal(hfwm.new_key())
@@ -106,7 +111,7 @@ class Detector:
     def detect(
         self, text: TextOrIds, *, prompt: TextOrIds | None = None, search: bool = False
     ) -> Detection:
-        """Check one text as a whole.
+        """Check one text as a whole. If other text surrounds the answer, use `locate`.
 
         Args:
             text: A string, or one row of token ids.
@@ -120,6 +125,7 @@ class Detector:
 
         Raises:
             ValueError: If the text is past the size limit, or there is no tokenizer for it.
+            TypeError: If it is neither a string nor one row of ids.
 
         Example:
             >>> detector = hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)
@@ -235,7 +241,7 @@ paragraphs from the same source could settle it.'
             empty unless the text is flagged.
 
         Raises:
-            ValueError: For a sentence watermark, and as `detect` does.
+            ValueError: For a sentence watermark or another method, and as `detect` does.
 
         Example:
             >>> wm = hfwm.TextSeal(hfwm.new_key())
@@ -261,6 +267,10 @@ paragraphs from the same source could settle it.'
         Returns:
             The new columns: the verdict, the p-value and a few more fields of the results.
 
+        Raises:
+            ValueError: If there is no such column.
+            TypeError: If it is given one row, and not a batch.
+
         Example:
             >>> hfwm.Detector(hfwm.TextSeal(hfwm.new_key()), tokenizer)({"text": ["Hi"]})["verdict"]
             ['inconclusive']
@@ -273,7 +283,7 @@ paragraphs from the same source could settle it.'
             batch = batch[column]
         if isinstance(batch, str | None):
             raise TypeError("A Detector maps over batches: pass batched=True. For one, use detect.")
-        results = self.detect_batch(["" if text is None else text for text in batch])
+        results = self.detect_batch(["" if _is_missing(text) else text for text in batch])
         return {name: [getattr(result, name) for result in results] for name in DATASET_COLUMNS}
 
     # What the rest of hfwm calls.
@@ -344,6 +354,10 @@ def checked_watermarks(given: Watermark | Sequence[Watermark], taker: str) -> tu
     if not watermarks or not all(isinstance(wm, Watermark) for wm in watermarks):
         raise TypeError(f"{taker} takes a watermark or a list of them. Open files by hfwm.load.")
     return watermarks
+
+
+def _is_missing(cell: object) -> bool:
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))  # NaN, from pandas
 
 
 def _tokenizers_for(

@@ -21,7 +21,7 @@ from hfwm.detection.reader import Reader, Reading
 from hfwm.detection.replay import ReplayStatistic, reading_network
 from hfwm.detection.selection import REASONS, select
 from hfwm.detection.statistics import EntropyStatistic, PlainStatistic, Statistic
-from hfwm.detection.stream_search import best_streams
+from hfwm.detection.stream_search import best_of_many, best_streams
 from hfwm.errors import require
 from hfwm.loading import Tokenizer
 from hfwm.prf.streams import payload_of
@@ -212,12 +212,15 @@ class TokenScorer:
         terms = values, statistic.means, statistic.variances
         totals, means, variances = map(selection.sum_by_text, terms)
         log_p: Floats = np.zeros(len(counts))
+        z_scores = standard_score(totals - means, variances)
+        if self.streams is not None:
+            z_scores = best_of_many(z_scores, len(self.streams))
         if (some := counts > 0).any():
             log_p[some] = statistic.log_tails(totals[some], bounds[:-1][some], bounds[1:][some])
             log_p += 0 if self.streams is None else math.log(len(self.streams))
 
         starts, bounds = selection.starts.tolist(), bounds.tolist()
-        columns = log_p, totals, standard_score(totals - means, variances), counts
+        columns = log_p, totals, z_scores, counts
         scores = list(map(Score, *(column.tolist() for column in columns)))
         for at, score in enumerate(scores):
             # Copies, so that a result which is kept does not keep its whole batch alive.
@@ -242,7 +245,7 @@ class TokenScorer:
         )
         require(
             test in (None, *possible),
-            f'{self.scheme.title} has no race, which that test needs. Use test="{possible[-1]}".',
+            f"{self.scheme.title} has only these tests: {', '.join(self.scheme.tests)}.",
         )
         return test or possible[-1]
 

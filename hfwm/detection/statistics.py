@@ -88,7 +88,8 @@ class Statistic(ABC):
 class PlainStatistic(Statistic):
     """The sum of the scheme's own evidence, as its paper has it."""
 
-    # The second case is a model that is never sure.
+    # For `locate`: the share of a passage's tokens that carry the mark, under a usual model and
+    # under one that is never sure.
     marked_shares = (0.55, 0.95)
 
     def __init__(self, scheme: TokenScheme, selection: Selection) -> None:

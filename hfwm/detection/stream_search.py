@@ -5,6 +5,7 @@ loses power, and never validity.
 """
 
 import numpy as np
+from scipy import special
 
 from hfwm.arrays import Floats, Ids
 from hfwm.detection.statistics import Statistic
@@ -42,7 +43,7 @@ def shortlists(statistic: Statistic, runs: list[slice], streams: Ids) -> Ids:
 
 
 def shortlist(statistic: Statistic, run: slice, streams: Ids) -> Ids:
-    """The few streams that score highest on a run of counted tokens, by successive halving."""
+    """The few streams that score highest on a run of counted tokens, by rounds of elimination."""
     # The tokens whose scores vary most tell the most, so they come first.
     waiting = run.start + np.argsort(-statistic.variances[run], kind="stable")
     totals = np.zeros(len(streams))
@@ -55,3 +56,12 @@ def shortlist(statistic: Statistic, run: slice, streams: Ids) -> Ids:
         kept = np.argpartition(-totals, n_kept - 1)[:n_kept]
         streams, totals = streams[kept], totals[kept]
     return streams
+
+
+def best_of_many(z_scores: Floats, n_streams: int) -> Floats:
+    """Lower the best stream's z-score to that of a single try which would be as surprising.
+
+    People flag a z-score above 4, and the best of thousands of streams reaches that by chance.
+    """
+    log_tails = np.minimum(special.log_ndtr(-z_scores) + np.log(n_streams), np.log(0.5))
+    return np.minimum(z_scores, -special.ndtri_exp(log_tails))

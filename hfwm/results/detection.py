@@ -75,7 +75,8 @@ class Detection(Viewable):
             as high. It covers every search that was made: watermarks, voices, payloads, passages.
         log10_p: The same as a logarithm, which never underflows to 0.
         score: The test's statistic.
-        z_score: How many standard deviations that lies above chance.
+        z_score: How many standard deviations that lies above chance. It allows for the number of
+            voices and payloads that were tried.
         n_scored: How many units counted.
         unit: "token" or "sentence".
         test: Which test ran.
