@@ -43,8 +43,8 @@ class Docstrings(griffe.Extension):
             shown = [_parameter(p) for name, p in parameters.items() if name != "pin"]
             init = griffe.Function("__init__", parameters=griffe.Parameters(*shown))
             cls.set_member("__init__", init)
-        # Users get these, and do not make them.
-        elif cls.path.startswith("hfwm.results.") or cls.name in ("Applied", "Centroids", "Report"):
+        # Users get these, and do not make them, so their docstrings explain no arguments.
+        elif cls.docstring and "Args:" not in cls.docstring.value:
             cls.members.pop("__init__", None)
 
     def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
