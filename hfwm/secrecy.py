@@ -25,9 +25,10 @@ _NUMBER = r"(?:0x)?([0-9a-f]{1,20})\b"
 _LONG_NUMBER = re.compile(r"[0-9]{10,20}|[0-9a-f]{14,16}")
 _BARE_NUMBER = re.compile(rf"""[\s\ufeff"'`\[]*{_NUMBER}[\s"'`,\]}}]*""")
 # As in a watermark file, or in the config of vLLM, SGLang or transformers, but not as in
-# "primary key: 12". Beginning with the plain word makes the search of a long text fast.
+# "primary key: 12" or in a web address. Beginning with the plain word makes the search fast.
 _KEY_FIELD = re.compile(
-    r"key(?:(?<!\wkey)(?<!\w key)|(?<=(?:secret|export).key)|(?<=hashing_key)|(?<=watermark.key))"
+    r"key(?:(?<![\w?&]key)(?<!\w key)"
+    r"|(?<=(?:secret|export).key)|(?<=hashing_key)|(?<=watermark.key))"
     rf"""(?:s|_b)?[\\"' ]{{0,9}}[:=][\s\\"'\[]{{0,40}}{_NUMBER}"""
 )
 _WATERMARK_SETTINGS = re.compile(r"""(?:hfwm-watermark|watermarking_config)\\*["']""")

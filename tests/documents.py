@@ -24,7 +24,7 @@ def relationships(kind, target):
     )
 
 
-def docx(text):
+def docx(text, part="word/document.xml"):
     """Each paragraph of the text, with whatever stands between ** in bold."""
 
     def paragraph(line):
@@ -35,7 +35,8 @@ def docx(text):
 
     body = "".join(f"<w:p>{paragraph(line)}</w:p>" for line in text.split("\n\n"))
     start = f'<w:document xmlns:w="{OPEN_XML}/wordprocessingml/2006/main">'
-    return archive({"word/document.xml": f"{start}<w:body>{body}</w:body></w:document>"})
+    content = f"{start}<w:body>{body}</w:body></w:document>"
+    return archive({"_rels/.rels": relationships("officeDocument", part), part: content})
 
 
 def xlsx(rows):
@@ -52,14 +53,14 @@ def xlsx(rows):
     )
 
 
-def pdf(*pages, is_locked=False):
-    """Each page's text, wrapped. None is a page with only a picture."""
+def pdf(*pages, is_locked=False, stamp=""):
+    """Each page's text, wrapped. None is a page with only a picture, and the stamp."""
     objects = ["<</Type/Catalog/Pages 2 0 R>>", "", "<</Type/Font/Subtype/Type1/BaseFont/Courier>>"]
     for text in pages:
-        lines = "".join(f"({line}) Tj T* " for line in textwrap.wrap(text or "", 70))
+        lines = "".join(f"({line}) Tj T* " for line in textwrap.wrap(text or stamp, 70))
         stream = f"BT /F 10 Tf 12 TL 72 720 Td {lines}ET"
         if text is None:
-            stream = "q 500 0 0 700 50 50 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q"
+            stream += " q 500 0 0 700 50 50 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q"
         objects.append(f"<</Length {len(stream)}>>stream\n{stream}\nendstream")
         objects.append(
             f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Contents {len(objects)} 0 R"
@@ -78,4 +79,13 @@ def email(body, attachments=None, **encoding):
     message.set_content(body, **encoding)
     for name, data in (attachments or {}).items():
         message.add_attachment(data, "application", "octet-stream", filename=name)
+    return message.as_bytes()
+
+
+def alternatives(**bodies):
+    """An email that has these bodies, by subtype, in this order."""
+    message = EmailMessage()
+    message["MIME-Version"] = "1.0"
+    for subtype, body in bodies.items():
+        message.add_alternative(body, subtype=subtype)
     return message.as_bytes()

@@ -82,6 +82,11 @@ def test_an_ordinary_request_is_sampled_and_marked(server):
         assert (receipt["key_fingerprint"], receipt["detectable"]) == (WM.fingerprint, True)
 
 
+def test_empty_settings_mean_none(server):
+    for empty in ({"stop": []}, {"stop": ""}, {"logit_bias": {}}):
+        assert server.ask(**empty).usage.completion_tokens == 60
+
+
 def test_streams_and_the_other_two_apis(server):
     chunks = list(server.ask(stream=True, temperature=0.7, top_p=0.9))
     assert len(chunks) > 2

@@ -55,7 +55,7 @@ def test_prompts_as_people_save_them(evaluate, monkeypatch, tmp_path, name, cont
     monkeypatch.setattr(
         hfwm, "evaluate", lambda _, __, marks, prompts, **___: (len(marks), prompts)
     )
-    assert evaluate("--limit", 2, prompts=name)[1] == "(3, ['the license', 'any work'])\n"
+    assert evaluate("--limit", 2, prompts=name)[1] == "(4, ['the license', 'any work'])\n"
 
 
 def test_prompts_are_read_as_generate_reads_them(tmp_path):

@@ -146,7 +146,7 @@ def test_every_scheme_in_one_batch(model):
 @pytest.mark.parametrize("per_request_processors", [False, True])
 def test_each_request_has_its_own_sampling_and_payload(model, per_request_processors):
     wm = hfwm.Gumbel(KEY, payload_bits=8)
-    own = [{}, {"temperature": 2.0}, {"top_k": 5}, {"top_p": 0.5}, {}]
+    own = [{}, {"temperature": 2}, {"top_k": 5}, {"top_p": 0.5}, {}]
     settings = config(**SAMPLING, watermarking_config=wm.with_payload(0))
     with running(model, settings, per_request_processors=per_request_processors) as manager:
         for row, sampling in enumerate(own):

@@ -116,7 +116,7 @@ def test_command_line_page():
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"}
     out = subprocess.check_output(["bash", "-ec", script], env=environment, text=True)
-    assert re.fullmatch(r'Wrote .*\nstory.txt: .*\n\{.*"test": "replay".*\}\n', out)
+    assert re.fullmatch(r'Wrote .*\nstory.txt: .*\n(  .*\n)?\{.*"test": "replay".*\}\n', out)
 
 
 @pytest.mark.real

@@ -13,7 +13,7 @@ import pytest
 import hfwm
 from hfwm.files.reading import read_document
 from hfwm.limits import MAX_NESTING, MAX_PAGES
-from tests.documents import archive, docx, email, pdf, xlsx
+from tests.documents import alternatives, archive, docx, email, pdf, xlsx
 from tests.helpers import KEY, PROSE, TEXTS, assert_valid, generate, keys
 from tests.test_cli import model_folder, run
 
@@ -49,7 +49,12 @@ FORMS = {
     "page.html": lambda text: page(text).encode(),
     "page saved as.txt": lambda text: page(text).encode(),
     "letter.docx": docx,
+    "online.docx": lambda text: docx(text, "word/document2.xml"),
     "letter.pdf": pdf,
+    "marked.pdf": lambda text: b"\xef\xbb\xbf" + pdf(text),
+    "both.eml": lambda text: alternatives(plain=text, html=page(text)),
+    "unknown.eml": lambda text: email(text).replace(b"utf-8", b"unknown-8bit"),
+    "log.json": lambda text: json.dumps({"body": json.dumps({"content": text})}).encode(),
     "a PDF with no suffix": pdf,
     "base64.eml": lambda text: email(text, cte="base64"),
     "printable.eml": lambda text: email(text, cte="quoted-printable"),
@@ -91,6 +96,9 @@ def test_the_command_reads_them_all_in_a_folder(run, answer, model_folder):
         ("Le café était déjà fermé, et l’hôtel aussi. Où dîner à présent ?", "cp1252"),
         ("Вчера вечером мы долго гуляли по старому городу и говорили о книгах.", "cp1251"),
         ("昨天晚上我们在老城里走了很久，一直在谈论最近读过的书。", "gb18030"),
+        ("Χθες το βράδυ περπατήσαμε πολλή ώρα στην παλιά πόλη και μιλούσαμε.", "cp1253"),
+        ('<meta charset="koi8-r"> Вчера вечером мы долго гуляли по старому городу.', "koi8-r"),
+        ('<meta charset="windows-1250"> Później długo rozmawialiśmy o książkach.', "cp1250"),
         ("┌──┬──┐\n│ a│ b│\n└──┴──┘", "utf-8"),
         ("A fixed-width export left a NUL here.\0" + PROSE[:200], "utf-8"),
         ("No byte-order mark stands before this line.", "utf-16-le"),
@@ -129,10 +137,13 @@ def test_curled_quotes_are_straightened(tokenizer):
 
 
 def test_verse_that_the_model_wrote_loses_a_fifth_of_a_digit(writer, tokenizer, detector):
-    ids, [newline] = [1, 5, 6], tokenizer.encode("\n")
-    for line in range(10):
-        ids += [*generate(writer, WM, prompt=[ids], n=14, seed=line)[0].tolist(), newline]
-    loss = detector.detect(tokenizer.decode(ids[3:])).log10_p - detector.detect(ids[3:]).log10_p
+    def end_lines(ids, scores):
+        if ids.shape[1] % 15 == 2:
+            scores[:, tokenizer.encode("\n")] = 1000
+        return scores
+
+    ids = generate(writer, WM, n=150, logits_processor=[end_lines])[0]
+    loss = detector.detect(tokenizer.decode(ids)).log10_p - detector.detect(ids).log10_p
     assert 0 < loss < 0.2
 
 
@@ -153,6 +164,7 @@ REFUSED = {
     "old format": lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600),
     "binary": lambda: bytes(range(256)) * 9,
     "scanned PDF": lambda: pdf(None, None),
+    "with no text": lambda: pdf(None, stamp="Case 1:24-cv-01234 Document 12 Filed 03/04/26 Page 1"),
     "locked PDF": lambda: pdf("Secret.", is_locked=True),
     "damaged PDF": lambda: b"%PDF-1.4\nnothing",
     "cut short": lambda: docx(PROSE)[:500],
@@ -192,6 +204,19 @@ def test_an_unread_part_makes_the_verdict_inconclusive(detector, answer):
     for data in (email(PROSE[:1500], {"scan.png": PNG}), pdf(PROSE[:300].upper(), None)):
         assert detector.detect_bytes(data).doubt == "partly_unread"
     assert detector.detect_bytes(email(answer, {"scan.png": PNG})).is_watermarked
+
+
+def test_no_alternative_or_inline_photo_is_passed_over(detector, answer):
+    for other in ({"html": "<p>See you there.</p>"}, {"calendar": "BEGIN:VCALENDAR"}):
+        assert detector.detect_bytes(alternatives(plain=answer, **other)).is_watermarked
+    inline = email(PROSE[:1500], {"scan.png": PNG}).replace(b"attachment;", b"inline;")
+    inline = inline.replace(b"application/octet-stream", b"image/png")
+    assert detector.detect_bytes(inline).doubt == "partly_unread"
+
+
+def test_a_web_address_is_no_key_and_a_run_of_spaces_no_obstacle(detector, answer):
+    extra = "\nhttps://example.com/u?key=4839201756 “So”, it’s “fine”.\n" + " " * 200_000 + "Bye"
+    assert detector.detect_bytes((answer + extra).encode()).is_watermarked
 
 
 def test_nothing_that_a_document_links_to_is_opened(detector, tmp_path):

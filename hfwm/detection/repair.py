@@ -14,7 +14,7 @@ from hfwm.detection.cleanup import CleanText, shorten
 
 _STRAIGHT = str.maketrans("‘’“”", "''\"\"")
 _QUOTING = regex.compile(r"^(?:> ?)+", regex.MULTILINE)
-_DOUBLED_SPACE = regex.compile(r" {2,}(?<=\S {2,})(?=\S)")
+_DOUBLED_SPACE = regex.compile(r"(?<=\S) {2,}+(?=\S)")
 # A new line that goes on with a list, a table, a heading or code was meant.
 _LINE_BREAK = regex.compile(r"(?<=\S) *+\n(?P<blank> *+\n)? *+(?![-*•+] |\d+[.)] |[#|`])(?=\S)")
 _MID_SENTENCE = regex.compile(r"(?<=[\p{L}\p{M},，、]) *+\n\n? *+[\p{Ll}\p{Lo}]")

@@ -1,11 +1,14 @@
 """Turns bytes into text. No other module knows an input's encoding."""
 
 from charset_normalizer import from_bytes
+from charset_normalizer.utils import any_specified_encoding
+
+from hfwm.files.formats import UnreadableError
 
 # Among all the encodings that it knows, it often takes Windows-1252 for a rarer one.
 USUAL_ENCODINGS = [
     *("utf_16", "utf_16_le", "utf_16_be", "utf_32"),
-    *("cp1252", "cp1251", "cp1256", "gb18030", "big5", "cp932", "cp949"),
+    *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "gb18030", "big5", "cp932", "cp949"),
 ]
 NOT_TEXT = "a binary file, or text in an unusual encoding. Save it as UTF-8 text, Word or PDF."
 
@@ -24,9 +27,10 @@ def encoding_of(data: bytes) -> str:
     # Exports leave a stray NUL. UTF-16 has far more.
     if text.count("\0") <= is_valid * len(data) // 200 and (is_valid or n_damaged <= n_sound / 2):
         return "utf-8"
-    match = from_bytes(data, cp_isolation=USUAL_ENCODINGS).best()
+    declared = any_specified_encoding(data)  # as by HTML's <meta charset>
+    match = from_bytes(data, cp_isolation=[*USUAL_ENCODINGS, *filter(None, [declared])]).best()
     if match is None or "\0" in str(match):
-        raise ValueError(NOT_TEXT)
+        raise UnreadableError(NOT_TEXT)
     return match.encoding
 
 

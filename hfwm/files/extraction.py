@@ -20,6 +20,10 @@ from hfwm.limits import MAX_LENGTH, MAX_NESTING, TOO_LONG
 
 # Unlike a parser, this also reads JSON Lines, and a response that was cut off.
 _JSON_STRING = re.compile(r'("(?:[^"\\]++|\\.)*+)"?', re.DOTALL)
+# As when a log keeps a response's body in a string.
+_NESTED_JSON = re.compile(r'\[?\{"')
+# An embedded picture that is larger than this in the email is no logo, and may be a scan.
+LARGEST_LOGO = 100_000
 # A field's name, a role or an id.
 _ONE_WORD = re.compile(r"\s*[!-~]*\s*")
 
@@ -58,7 +62,9 @@ def _json_strings(text: str) -> Iterator[str]:
         string = literal[1]
         with suppress(ValueError):  # a bad escape
             string = json.loads(string + '"', strict=False)
-        if not _ONE_WORD.fullmatch(string):
+        if _NESTED_JSON.match(string):
+            yield from _json_strings(string)
+        elif not _ONE_WORD.fullmatch(string):
             yield string
 
 
@@ -66,25 +72,43 @@ def _email_parts(part: Message, depth: int) -> Iterator[tuple[str, int]]:
     if depth > MAX_NESTING:
         raise UnreadableError(f"An email's parts may be nested {MAX_NESTING} deep at most.")
     if isinstance(inner := part.get_payload(), list):
-        # Alternatives say the same, and the last is the richest.
-        for each in inner[-1:] if part.get_content_subtype() == "alternative" else inner:
-            yield from _email_parts(cast(Message, each), depth + 1)
+        texts = (_joined(_email_parts(cast(Message, each), depth + 1)) for each in inner)
+        is_alternative = part.get_content_subtype() == "alternative"
+        yield from _distinct(list(texts)) if is_alternative else texts
         return
-    is_decoration = part.get_content_disposition() != "attachment" and (
-        part.get_content_maintype() in ("image", "font") or part.get_content_subtype() == "css"
-    )
-    if is_decoration or part.get_content_subtype().endswith("-signature"):
+    if _is_decoration(part) or part.get_content_subtype().endswith("-signature"):
         return
     data, charset = cast(bytes, part.get_payload(decode=True)), part.get_content_charset()
     name = part.get_filename() or f"part{mimetypes.guess_extension(part.get_content_type())}"
     try:
         if part.get_content_maintype() == "text" and charset and charset != "us-ascii":
-            data = data.decode(charset, "replace").encode()
+            with suppress(LookupError):  # such as "unknown-8bit"
+                data = data.decode(charset, "replace").encode()
         yield extract(data, format_of_file(data, name), depth + 1)
     except MemoryError:
         raise
     except Exception:  # each parser has errors of its own
         yield "", 1
+
+
+def _distinct(alternatives: list[tuple[str, int]]) -> Iterator[tuple[str, int]]:
+    """Alternatives mostly say the same, and the last is the richest. Keep those that add words."""
+    seen: set[str] = set()
+    for text, n_unread in reversed(alternatives):
+        # Only the plain form spells out the addresses of links.
+        words = set(re.findall(r"\w+", re.sub(r"https?://\S+", "", text)))
+        if not seen or len(words - seen) > len(words) / 5:
+            yield text, n_unread
+        seen |= words
+
+
+def _is_decoration(part: Message) -> bool:
+    if part.get_content_disposition() == "attachment":
+        return False
+    if part.get_content_maintype() == "image":
+        is_embedded = "Content-ID" in part or "Content-Location" in part
+        return is_embedded and len(part.get_payload()) <= LARGEST_LOGO
+    return part.get_content_maintype() == "font" or part.get_content_subtype() == "css"
 
 
 def _joined(parts: Iterator[tuple[str, int]]) -> tuple[str, int]:

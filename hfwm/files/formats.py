@@ -2,6 +2,7 @@
 
 import io
 import re
+from codecs import BOM_UTF8
 from pathlib import PurePath
 from typing import Literal
 from zipfile import BadZipFile, ZipFile
@@ -25,7 +26,8 @@ _BY_OPENING: dict[Format, re.Pattern[bytes]] = {
     "HTML": re.compile(rb"(?i)\W{0,3}\s*<(!doctype html|html)"),
     "email": re.compile(rb"(?i)([\w-]+:.*\n([ \t].*\n)*)*mime-version:"),
 }
-_BY_MEMBER: dict[str, Format] = {"word/document.xml": "Word", "xl/workbook.xml": "Excel"}
+_BY_FOLDER: dict[str, Format] = {"word": "Word", "xl": "Excel"}
+_MAIN_PART = re.compile(r"word/document\d*\.xml|xl/workbook\.xml")
 _OFFICE_97 = b"\xd0\xcf\x11\xe0"  # Office locks a file of today by wrapping it in this format.
 # Text can begin like a binary format ("BMW", "MZ"), but has none of these.
 _CONTROL_BYTE = re.compile(rb"[\0-\x08\x0e-\x1a]")
@@ -43,7 +45,7 @@ def format_of_file(data: bytes, name: str) -> Format:
     """
     require(len(data) <= MAX_FILE_BYTES, FILE_TOO_LARGE)
     opening = data[:8192]
-    if opening.lstrip().startswith(b"%PDF-"):
+    if opening.removeprefix(BOM_UTF8).lstrip().startswith(b"%PDF-"):
         return "PDF"
     if opening.startswith(b"PK\3\4") and (office := _office_format(data)):
         return office
@@ -60,7 +62,8 @@ def _office_format(data: bytes) -> Format | None:
         members = ZipFile(io.BytesIO(data)).infolist()
     except BadZipFile:
         raise ValueError("a damaged Word, Excel or ZIP file, perhaps cut short.") from None
-    office = next((_BY_MEMBER[m.filename] for m in members if m.filename in _BY_MEMBER), None)
+    parts = (m.filename for m in members if _MAIN_PART.fullmatch(m.filename))
+    office = next((_BY_FOLDER[part.split("/")[0]] for part in parts), None)
     require(not office or sum(m.file_size for m in members) <= MAX_FILE_BYTES, FILE_TOO_LARGE)
     return office
 

@@ -16,6 +16,10 @@ PARAGRAPH_GAP = 1.25
 MARGIN = 28
 # A page with a picture and fewer characters than this is a scan, at most with a page number.
 FEW_CHARACTERS = 40
+# If the picture fills most of the page, a stamp or a header may have this many.
+STAMP_CHARACTERS = 200
+# A page with no text but so many drawn shapes has its letters as outlines.
+MANY_SHAPES = 50
 # PDFium puts \x02 for a hyphen that ends a line, and adds no line break.
 _HYPHENS = str.maketrans("\x02\ufffe", "--")
 
@@ -38,14 +42,23 @@ def pdf_as_markdown(data: bytes) -> tuple[str, int]:
         texts, n_scans = [], 0
         for page in document:
             texts.append(_page_text(page.get_textpage()))
-            if len(texts[-1]) < FEW_CHARACTERS:
-                n_scans += any(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
+            n_scans += _is_scan(page, len(texts[-1]))
             page.close()
     if not any(texts) or n_scans == len(texts):
         raise UnreadableError(
             "a scanned PDF, with no text. Run text recognition (OCR) on it first."
         )
     return "\n".join(texts), n_scans
+
+
+def _is_scan(page: pdfium.PdfPage, n_characters: int) -> bool:
+    if n_characters >= STAMP_CHARACTERS:
+        return False
+    boxes = [picture.get_bounds() for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])]
+    if n_characters >= FEW_CHARACTERS:
+        area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
+        return area > page.get_width() * page.get_height() / 2
+    return bool(boxes) or len([*page.get_objects([raw.FPDF_PAGEOBJ_PATH])]) >= MANY_SHAPES
 
 
 def _page_text(page: pdfium.PdfTextPage) -> str:

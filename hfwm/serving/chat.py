@@ -84,8 +84,10 @@ class MarkedEngine(EngineClient):
     ) -> tuple[Inputs, dict[str, object]]:
         """Raises a ValueError for a request that is refused, which transformers makes a 400."""
         require(prompt_length(inputs), "The prompt is empty.")
+        # Clients send an empty stop or logit_bias to mean none, and transformers fails on those.
+        given = {name: v for name, v in settings.items() if v not in ([], {}, "", [""])}
         try:
-            sampling = Sampling.model_validate(settings)
+            sampling = Sampling.model_validate(given)
         except ValidationError as error:
             problem = error.errors()[0]
             raise ValueError(f"The setting {problem['loc'][0]!r}: {problem['msg']}.") from None

@@ -90,6 +90,10 @@ class ManagerGuard:
     def _admit(self, state: "RequestState", **_: object) -> None:
         self._prepare()
         model, arguments = self.manager.model, state.logit_processor_kwargs
+        # The worker would fail a request over `temperature=1`, since that is no float.
+        for name in ("temperature", "top_p"):
+            if isinstance(arguments.get(name), int):
+                arguments[name] = float(arguments[name])
         watermark = arguments.get(KEYWORD, self.config.watermarking_config)
         listeners = with_logger(())
         if guard := vars(model).get(ATTRIBUTE):

@@ -1,7 +1,7 @@
 const VERDICTS = {
   watermarked: "Watermark found",
   not_detected: "No watermark found",
-  inconclusive: "Too little text to tell",
+  inconclusive: "Cannot tell",
 };
 const byId = (id) => document.getElementById(id);
 let result = null;
