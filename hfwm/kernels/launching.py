@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 # In a kernel, whatever is known only at run time: a block, a scalar or a pointer.
-type Value = tl.tensor
+Value = tl.tensor  # not a `type` statement, which Triton cannot read
 
 
 @cache
