@@ -1,27 +1,25 @@
-"""False positives of every test and localizer on human text, by domain and by language.
+"""False positives of the tests, with and without the search, on human text.
 
     python benchmarks/false_positives.py DATA CACHE
 
-In the first table each trial is one document under a fresh key, so trials are independent and
-counts are binomial. The second holds the key fixed over many documents.
+The first table holds a key fixed over many documents. In the second, each key meets only a few
+documents of a group, so that the counts are nearly binomial.
 """
 
 import random
 import sys
 from collections import defaultdict
-from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from common import KEY, SMALL, heading, load, read_rows, row
-from readings import RememberingReader, remember_readings
+from readings import detector, remember_readings
 from scipy import stats
 
 import hfwm
-from hfwm.detection.localization import LOCALIZERS, find_passages
-from hfwm.detection.scorers import TokenScorer
 
-DOCUMENTS, TOKENS, KEYS = 10, 300, 100
+DOCUMENTS, TOKENS, KEYS = 10, 300, 50
 LEVELS = (1e-2, 1e-3)
 CASES = [
     (hfwm.SuffixCascade, "fitted"),
@@ -30,42 +28,20 @@ CASES = [
     (hfwm.TextSeal, "fitted"),
     (hfwm.TextSeal, "replay"),
     (hfwm.Kirchenbauer, "plain"),
-    (hfwm.Kirchenbauer, "entropy"),
 ]
 
 
-def log_p_by_key(scheme, test: str, ids: np.ndarray, reader, rng: random.Random):
-    """What `Detector` computes, with the part that does not depend on the key done once."""
-    scorer = TokenScorer(scheme(KEY), reader.tokenizer, reader, test)
-    reading = reader.read([ids], [None]) if test in ("entropy", "replay") else None
-
-    @cache
-    def statistic_of(start, stop):
-        return scorer.statistic([ids[start:stop]], None, reading and reading[start:stop])
-
-    def of_window(window: slice):
-        statistic = statistic_of(window.start, window.stop)
-        statistic.scheme = getattr(statistic, "plain", statistic).scheme = wm
-        return statistic
-
-    for _ in range(KEYS):
-        wm = scheme(rng.randrange(2**32, 2**64))
-        whole = of_window(slice(None))
-        yield "detect", scorer.score_statistic(whole)[0].log_p
-        for method in LOCALIZERS:
-            yield (
-                method,
-                find_passages(whole, of_window, scorer.streams, method, np.log(max(LEVELS)))[0],
-            )
-
-
-def over_keys(groups: dict[str, list[np.ndarray]]) -> None:
-    reader, rng, log_p = RememberingReader(*load(SMALL)), random.Random(0), defaultdict(list)
-    for group, texts in groups.items():
-        for ids in rng.sample(texts, DOCUMENTS):
-            for scheme, test in CASES:
-                for search, found in log_p_by_key(scheme, test, ids, reader, rng):
-                    log_p[scheme.__name__, test, search, group].append(found)
+def over_keys(groups: dict[str, list[str]]) -> None:
+    rng, log_p = random.Random(0), defaultdict(list)
+    chosen = [(group, text) for group, own in groups.items() for text in rng.sample(own, DOCUMENTS)]
+    for (scheme, test), _ in product(CASES, range(KEYS)):
+        reader = SMALL if test in ("entropy", "replay") else None
+        check = detector(scheme(rng.randrange(2**32, 2**64)), SMALL, reader, test)
+        for search in (False, True):
+            results = check.detect_batch([text for _, text in chosen], search=search)
+            for (group, _), result in zip(chosen, results, strict=True):
+                found = result.log10_p * np.log(10)
+                log_p[scheme.__name__, test, "yes" if search else "no", group].append(found)
 
     trials = DOCUMENTS * KEYS
     limits = [int(stats.binom.ppf(0.995, trials, level)) for level in LEVELS]
@@ -82,8 +58,8 @@ def over_keys(groups: dict[str, list[np.ndarray]]) -> None:
         row(*case, *cells)
 
 
-def under_one_key(groups: dict[str, list[np.ndarray]]) -> None:
-    texts = [ids for group in groups.values() for ids in group]
+def under_one_key(groups: dict[str, list[str]]) -> None:
+    texts = [text for group in groups.values() for text in group]
     owners = np.repeat(list(groups), [len(group) for group in groups.values()])
     large = [name for name, group in groups.items() if len(group) >= 100]
     title = f"The rate at 0.01 of each of {KEYS} keys, on {len(texts):,} texts"
@@ -106,10 +82,11 @@ def under_one_key(groups: dict[str, list[np.ndarray]]) -> None:
 
 def main(data: Path, folder: Path) -> None:
     remember_readings(folder)
-    groups, encode = defaultdict(list), load(SMALL)[1].encode
+    groups, tokenizer = defaultdict(list), load(SMALL)[1]
     for document in read_rows(data, "human"):
         group = document["domain" if document["lang"] == "en" else "lang"]
-        groups[group].append(np.array(encode(document["text"], verbose=False)[:TOKENS]))
+        ids = tokenizer.encode(document["text"], verbose=False)
+        groups[group].append(tokenizer.decode(ids[:TOKENS]))
     under_one_key(groups)
     over_keys(groups)
 

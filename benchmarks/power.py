@@ -1,17 +1,14 @@
-"""How many tokens each test needs, and how it bears unseen models and damaged text.
+"""How many tokens each test needs, and how it bears unseen models.
 
 python benchmarks/power.py DATA CACHE
 """
 
 import sys
-import textwrap
-import unicodedata
 from pathlib import Path
 
 import numpy as np
 from answers import RUNS, answers, prompts_of, watermark
 from common import LARGE, SCHEMES, SMALL, heading, load, row
-from markdown_it import MarkdownIt
 from readings import detector, remember_readings
 
 from hfwm.detection.reader import Reading
@@ -105,47 +102,11 @@ def unseen(data: Path, cache: Path) -> None:
         compare_tests(name, name, answers(name, data, cache), SMALL)
 
 
-def rendered(text: str) -> str:
-    """What copying from a chat window gives: no Markdown marks, and no list numbers."""
-    blocks = (
-        "".join(child.content or "\n" * child.type.endswith("break") for child in token.children)
-        if token.children
-        else token.content
-        for token in MarkdownIt().parse(text)
-    )
-    return "\n".join(filter(None, blocks))
-
-
-DAMAGE = {
-    "CRLF": lambda text: text.replace("\n", "\r\n"),
-    "byte-order mark": lambda text: "\ufeff" + text,
-    "NFD": lambda text: unicodedata.normalize("NFD", text),
-    "no-break spaces": lambda text: text.replace(" ", "\u00a0"),
-    "zero-width spaces": "\u200b".join,
-    "look-alike letters": lambda text: text.translate(str.maketrans("aceopxyAET", "асеорхуАЕТ")),
-    "copied from rendered Markdown": rendered,
-    "hard-wrapped at 72": lambda t: "\n".join(textwrap.fill(line, 72) for line in t.split("\n")),
-}
-
-
-def damaged(english: list[str], spanish: list[str]) -> None:
-    heading("Share of the clean text's -log p kept", "Damage", "English", "Spanish")
-    check = detector(watermark("main"), LARGE)
-    for name, damage in DAMAGE.items():
-        shares = (
-            evidence(check.detect_batch(map(damage, texts))).sum()
-            / evidence(check.detect_batch(texts)).sum()
-            for texts in (english, spanish)
-        )
-        row(name, *(f"{share:.1%}" for share in shares))
-
-
 def main(data: Path, cache: Path) -> None:
     remember_readings(cache)
     texts = answers("main", data, cache)
     half_the_tokens(texts, prompts_of("main", data))
     unseen(data, cache)
-    damaged(texts, answers("spanish", data, cache))
 
 
 if __name__ == "__main__":

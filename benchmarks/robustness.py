@@ -1,19 +1,22 @@
 """What survives editing, what a payload costs, and how alike one key's answers are.
 
-    python benchmarks/robustness.py DATA CACHE [edits] [payloads] [quality]
+    python benchmarks/robustness.py DATA CACHE [edits] [damage] [payloads] [quality]
 
 It scores marked_answers.jsonl.gz, which marked_answers.py generated and a large model rewrote.
 """
 
 import random
 import sys
+import textwrap
 import time
+import unicodedata
 from collections import defaultdict
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 from common import SMALL, heading, load, read_rows, row
+from markdown_it import MarkdownIt
 from marked_answers import N_KEYS, watermark
 from readings import detector, remember_readings
 
@@ -107,6 +110,41 @@ def edits(data: Path) -> None:
         row(f"`{rows[0]['arm']}`", f"{length:.0f}", *(f"{mean:.2f}" for mean in means))
 
 
+def rendered(text: str) -> str:
+    """What copying from a chat window gives: no Markdown marks, and no list numbers."""
+    blocks = (
+        "".join(child.content or "\n" * child.type.endswith("break") for child in token.children)
+        if token.children
+        else token.content
+        for token in MarkdownIt().parse(text)
+    )
+    return "\n".join(filter(None, blocks))
+
+
+DAMAGE = {
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "NFD": lambda text: unicodedata.normalize("NFD", text),
+    "no-break spaces": lambda text: text.replace(" ", "\u00a0"),
+    "zero-width spaces": "\u200b".join,
+    "look-alike letters": lambda text: text.translate(str.maketrans("aceopxyAET", "асеорхуАЕТ")),
+    "copied from rendered Markdown": rendered,
+    "hard-wrapped at 72": lambda t: "\n".join(textwrap.fill(line, 72) for line in t.split("\n")),
+}
+
+
+def damaged(data: Path) -> None:
+    arms = [answers_of(arm) for arm in ("SuffixCascade", "TextSeal")]
+    heading("Share of the clean text's -log p kept", "Damage", "`SuffixCascade`", "`TextSeal`")
+
+    def evidence(rows: list[dict], damage) -> float:
+        rows = [answer | {"text": damage(answer["text"])} for answer in rows]
+        return sum(result.log10_p for _, result in results_of(rows, "text", None))
+
+    for name, damage in DAMAGE.items():
+        row(name, *(f"{evidence(rows, damage) / evidence(rows, str):.1%}" for rows in arms))
+
+
 def payloads(data: Path) -> None:
     rows = answers_of("payload")
     heading(f"16 bits, in {len(rows)} answers", "Reader", "Recovered", "Wrong", "s for the search")
@@ -153,6 +191,6 @@ def answer_quality(data: Path) -> None:
 
 if __name__ == "__main__":
     remember_readings(Path(sys.argv[2]))
-    parts = {"edits": edits, "payloads": payloads, "quality": answer_quality}
+    parts = {"edits": edits, "damage": damaged, "payloads": payloads, "quality": answer_quality}
     for part in sys.argv[3:] or parts:
         parts[part](Path(sys.argv[1]))

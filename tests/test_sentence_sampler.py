@@ -68,7 +68,7 @@ def scripted(choices):
 
 def test_a_padded_batch_with_copies_is_marked(novelist, sampler, sem):
     prompts = [[PAD, BOS, 7], [BOS, 5, 6]]
-    texts = write(novelist, sampler, prompt=prompts, num_return_sequences=2, n=140)
+    texts = write(novelist, sampler, prompt=prompts, num_return_sequences=2, n=180)
     assert len(set(texts)) == 4
     assert_read_as_written(sampler, texts)
     assert all(result.is_watermarked for result in hfwm.Detector(sem).detect_batch(texts))

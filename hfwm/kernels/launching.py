@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
+from typing import TypeAlias
 
 import torch
 import triton
@@ -10,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 # In a kernel, whatever is known only at run time: a block, a scalar or a pointer.
-Value = tl.tensor  # not a `type` statement, which Triton cannot read
+Value: TypeAlias = tl.tensor  # noqa: UP040 (Triton cannot read a `type` statement)
 
 
 @cache
