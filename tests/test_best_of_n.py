@@ -104,12 +104,17 @@ def test_the_winner_has_the_law_of_a_maximum(best):
 
 
 @pytest.mark.parametrize("prompt", [PROMPTS, PROMPTS[:1]], ids=["batch", "alone"])
-def test_prompts_are_read_once_and_finished_rows_no_more(best, prompt):
+def test_prompts_and_openings_are_read_once_and_finished_rows_no_more(best, prompt):
     model, read = fixed_law([0.0, 0.0, 0.0]), []
     model.model.embed_tokens.register_forward_hook(lambda _, ids, out: read.append(ids[0].numel()))
     ids = generate(model, None, prompt=prompt, eos_token_id=10, custom_generate=best)
-    drawn = [answer.ids for ranking in best.rankings for answer in ranking.candidates]
-    assert sum(read) == 4 * len(prompt) + sum(len(answer) - 1 for answer in drawn)
+    openings = {
+        (row, answer.ids[:length])
+        for row, ranking in enumerate(best.rankings)
+        for answer in ranking.candidates
+        for length in range(1, len(answer.ids))
+    }
+    assert sum(read) == 4 * len(prompt) + len(openings)
     for row, ranking in zip(ids.tolist(), best.rankings, strict=True):
         assert row == [*ranking.best.ids] + [PAD] * (len(row) - len(ranking.best.ids))
 

@@ -46,10 +46,11 @@ def in_pieces(read_first, kinds=None):
                 if read_first:
                     trunk.logits()
                 decoding = Decoding(call, trunk.branch(3))
-                (set() if kinds is None else kinds).add(type(decoding.batch))
+                (set() if kinds is None else kinds).add(type(decoding.batch.distinct))
                 for step in range(5):
                     tokens = call.sampler(decoding.batch)
-                    tokens[:-1] = 100 + step  # the other branches must not be seen
+                    # The other branches must not be seen. One of them shares the first two tokens.
+                    tokens[: -2 if step < 2 else -1] = 100 + step
                     decoding.step(tokens)
                     decoding.drop({0})
                 answers[-1] += decoding.answers[2]
@@ -145,3 +146,25 @@ def test_finished_rows_leave_the_batch():
     ids = generate(model, None, eos_token_id=10, num_return_sequences=9, custom_generate=plain_loop)
     assert (ids == 10).sum(1).tolist() == [1] * 9
     assert sizes == [1, *(ids != PAD).sum(0).tolist()[1:]]
+
+
+@pytest.mark.parametrize("name", ["llama", "sliding"])
+def test_rows_that_agree_are_read_once(name):
+    model, read = MODELS[name][0](), []
+    model.lm_head.register_forward_hook(
+        lambda module, inputs, out: read.append(out[..., 0].numel())
+    )
+
+    def strategy(model, input_ids, **arguments):
+        call = StrategyCall(model, input_ids, **arguments)
+        prompt = call.prompts()
+        prompt.logits()
+        rows = prompt.branch(4)
+        for tokens in ([7, 7, 7, 7], [8, 8, 9, 9], [5, 6, 5, 5], [4, 4, 4, 4]):
+            rows.extend(torch.tensor(tokens)[:, None])
+            logits = rows.logits()
+        assert read[1:] == [1, 2, 3, 3]
+        torch.testing.assert_close(logits, model(rows.ids).logits[:, -1])
+        return rows.ids
+
+    generate(model, None, custom_generate=strategy)

@@ -116,7 +116,7 @@ class Batch:
         return twin
 
     def branch(self, count: int) -> "Batch":
-        """`count` copies of the only row, which share its cache where the model allows."""
+        """`count` copies of the only row. They share its cache where the model allows."""
         config, cache = self.model.config, self.cache
         if (
             self._logits is not None
@@ -129,8 +129,8 @@ class Batch:
             and not getattr(config, "sliding_window", None)
             and not self._has_learned_prompt()
         ):
-            return Branches(self.fork([0]), count, cache.get_seq_length())
-        return self.fork([0] * count)
+            return Copies(Branches(self.fork([0]), cache.get_seq_length()), [0] * count)
+        return Copies(self.fork([0]), [0] * count)
 
     def _has_only_attention(self) -> bool:
         layers = getattr(getattr(self.cache, "self_attention_cache", self.cache), "layers", None)
@@ -184,6 +184,39 @@ class Batch:
         return outputs.logits[:, -1]
 
 
+class Copies(Batch):
+    """Rows that start as copies. For as long as some agree, the model reads only one of them.
+
+    Args:
+        distinct: The rows to copy. It is used up.
+        rows: Which of them each copy starts from.
+    """
+
+    def __init__(self, distinct: Batch, rows: list[int]) -> None:
+        vars(self).update(vars(distinct))
+        self.distinct, self.sources = distinct, rows
+        self._keep_ids(rows)
+
+    def logits(self) -> Tensor:
+        if self._logits is None:
+            new = self.ids[:, self.distinct.ids.shape[1] :]
+            paths = list(zip(self.sources, map(tuple, new.tolist()), strict=True))
+            places = {path: place for place, path in enumerate(dict.fromkeys(paths))}
+            self.distinct.keep([source for source, _ in places])
+            if new.shape[1]:
+                self.distinct.extend(new.new_tensor([tokens for _, tokens in places]))
+            self.sources = [places[path] for path in paths]
+            self._logits = self.distinct.logits()[self.sources]
+        return self._logits
+
+    def extend(self, tokens: Tensor) -> None:
+        self.ids, self._logits = torch.cat([self.ids, tokens], 1), None
+
+    def keep(self, rows: list[int]) -> None:
+        self.sources = [self.sources[row] for row in rows]
+        self._keep_ids(rows)
+
+
 class Branches(Batch):
     """Continuations of one row, laid side by side in its cache, one token a step.
 
@@ -191,16 +224,12 @@ class Branches(Batch):
     candidate, at every step, would cost more than the model's weights do.
     """
 
-    # The owners of cached tokens that belong to no one branch.
-    SHARED, PADDING = -1, -2
-
-    def __init__(self, trunk: Batch, count: int, n_cached: int) -> None:
+    def __init__(self, trunk: Batch, n_cached: int) -> None:
         vars(self).update(vars(trunk))
-        self._keep_ids([0] * count)
-        self.names = torch.arange(count, device=self.model.device)
-        self.owners = self.names.new_full([n_cached], self.SHARED)
+        # [rows, cached tokens], true for padding and for the tokens of other branches.
+        self.hidden = torch.zeros(1, n_cached, dtype=torch.bool, device=self.model.device)
         if (mask := self.kwargs.get("attention_mask")) is not None:
-            self.owners[mask[0] == 0] = self.PADDING
+            self.hidden[0] = mask[0] == 0
         self.position = int(self.kwargs["position_ids"][0, -1])
 
     def extend(self, tokens: Tensor) -> None:
@@ -208,13 +237,13 @@ class Branches(Batch):
         self.position += 1
 
     def keep(self, rows: list[int]) -> None:
-        self.names = self.names[rows]
+        self.hidden = self.hidden[rows]
         self._keep_ids(rows)
 
     def _forward(self) -> Tensor:
-        self.owners = torch.cat([self.owners, self.names])
-        hidden = (self.owners != self.SHARED) & (self.owners != self.names[:, None])
-        mask = hidden.to(self.model.dtype) * torch.finfo(self.model.dtype).min
+        others = ~torch.eye(len(self.ids), dtype=torch.bool, device=self.hidden.device)
+        self.hidden = torch.cat([self.hidden, others], 1)
+        mask = self.hidden.to(self.model.dtype) * torch.finfo(self.model.dtype).min
         tokens = self.ids[None, :, -1].to(self.model.device)
         return self.model(
             input_ids=tokens,

@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from hfwm.errors import require
+from hfwm.hook.batch import Copies
 from hfwm.hook.strategy_call import StrategyCall
 from hfwm.loading import Model, TokenizerLike, open_tokenizer
 from hfwm.results.ranking import Answer, Ranking
@@ -164,7 +165,7 @@ def _sample(call: StrategyCall, count: int) -> list[list[int]]:
     if n_prompts == 1 and count > 1 and new_tokens <= batch.prompt_length + 512:
         batch = batch.branch(count)
     else:
-        batch.keep([row for row in range(n_prompts) for _ in range(count)])
+        batch = Copies(batch, [row for row in range(n_prompts) for _ in range(count)])
     batch.candidate_numbers = list(range(count)) * n_prompts
     return Decoding(call, batch).finish()
 
