@@ -70,9 +70,16 @@ def clean(text: str, start: int = 0) -> CleanText:
         text = text.replace(odd, plain)
     if any(letter in text for letter in _LOOKALIKES) and _MIXED_WORD.search(text):
         text = _undo_lookalikes(text)
-    if not unicodedata.is_normalized("NFC", text):
+    if not _is_composed(text):
         text = shorten(_DECOMPOSED, lambda m: unicodedata.normalize("NFC", m[0]), text, shifts)
     return CleanText(text, tuple(shifts))
+
+
+def _is_composed(text: str) -> bool:
+    # NFC would split some common Hindi letters. They stay whole, so they call for no rewriting.
+    return unicodedata.is_normalized("NFC", text) or unicodedata.is_normalized(
+        "NFC", regex.sub(r"[\u0958-\u095f]", "-", text)
+    )
 
 
 def _keep_if_meant(match: regex.Match) -> str:
