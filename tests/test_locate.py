@@ -7,7 +7,7 @@ import torch
 import hfwm
 from hfwm.detection.chains import forward_backward, log_ratio, sample_ratios
 from hfwm.detection.posterior import _chains
-from tests.helpers import KEY, PROSE, TEXTS, assert_valid, generate, keys, random_ids
+from tests.helpers import KEY, PROSE, SCHEMES, TEXTS, assert_valid, generate, keys, random_ids
 
 METHODS = ["posterior", "cover"]
 
@@ -53,8 +53,15 @@ def test_wholly_marked_short_and_empty_texts(model, wm, method):
         assert (result.verdict, result.regions) == ("inconclusive", ())
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_the_p_value_covers_the_whole_search(make, tokenizer, method):
+# The cover is slow, and sees a scheme only through its null distribution and its streams.
+COVERED = ["cascade", "textseal", "kirchenbauer", "synthid"]
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [*((n, "posterior") for n in SCHEMES), *((n, "cover") for n in COVERED)]
+)
+def test_the_p_value_covers_the_whole_search(name, tokenizer, method):
+    make = SCHEMES[name]
     ids = np.array(tokenizer.encode(TEXTS["code"][:1500] + TEXTS["one line"][:400]))
     results = [hfwm.Detector(make(key), fpr=0.1).locate(ids, method) for key in keys(1000)]
     # A search that went uncorrected would pass these several times over. The bounds are 1.12, 1.25
