@@ -5,7 +5,16 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 import hfwm
-from tests.helpers import CORPUS, KEY, SCHEMES, SMALL_MODEL, generate, static_encoder, tiny
+from tests.helpers import (
+    CORPUS,
+    KEY,
+    SCHEMES,
+    SMALL_MODEL,
+    generate,
+    save_writer,
+    static_encoder,
+    tiny,
+)
 
 # The tests run in two processes, and their models are too small to gain from threads.
 torch.set_num_threads(1)
@@ -101,10 +110,7 @@ def novelist(tokenizer, word_ids):
 @pytest.fixture(scope="session")
 def chat_model(tokenizer, word_ids, tmp_path_factory):
     """The folder of a model that writes such words, and does not sample unless it is told to."""
-    model, folder = tiny(), tmp_path_factory.mktemp("chat-model")
-    model.generation_config.suppress_tokens = sorted(set(range(1024)) - set(word_ids))
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    folder = save_writer(tmp_path_factory.mktemp("chat-model"), tokenizer, word_ids)
     (folder / "chat_template.jinja").write_text(
         "{% for m in messages %}{{ m.content }}{% endfor %}"
     )

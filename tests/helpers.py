@@ -83,6 +83,15 @@ def tiny(model_class=LlamaForCausalLM, config_class=LlamaConfig, seed=0, **setti
     return model_class(config).eval()
 
 
+def save_writer(folder, tokenizer, word_ids):
+    """Save a random model that writes only these words, with its tokenizer."""
+    model = tiny()
+    model.generation_config.suppress_tokens = sorted(set(range(1024)) - set(word_ids))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
 def fixed_law(logits, first=10):
     """A model that gives tokens 10, 11, ... these logits at every step, and rules out the rest."""
     model, row = tiny(), torch.full((1024,), -torch.inf)

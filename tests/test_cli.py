@@ -13,16 +13,12 @@ import hfwm
 from hfwm.cli import main
 from hfwm.schemes.registry import marking_schemes
 from hfwm.strategies.answers import answers
-from tests.helpers import KEY, PROSE, generate, tiny
+from tests.helpers import KEY, PROSE, generate, save_writer, tiny
 
 
 @pytest.fixture(scope="module")
 def model_folder(tmp_path_factory, tokenizer, word_ids):
-    model, folder = tiny(), tmp_path_factory.mktemp("model")
-    model.generation_config.suppress_tokens = sorted(set(range(1024)) - set(word_ids))
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return folder
+    return save_writer(tmp_path_factory.mktemp("model"), tokenizer, word_ids)
 
 
 @pytest.fixture
